@@ -1,0 +1,1 @@
+"""Spaces, rollouts, and the ways to get them: environments, arrays, tables and Minari."""

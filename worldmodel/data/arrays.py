@@ -1,0 +1,145 @@
+"""Rollouts from the user's own arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from worldmodel.data.rollouts import Rollouts
+from worldmodel.data.spaces import NO_ACTIONS, Codec, action_codec
+from worldmodel.errors import InputError
+
+_FLAG = Codec(spaces.MultiBinary(1), role="termination")
+_REWARD = Codec(spaces.Box(-np.inf, np.inf, (), np.float64), role="reward")
+
+
+def read_arrays(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminations: Any,
+    observation_space: spaces.Space | None,
+    action_space: spaces.Space | None,
+    observation_names: Sequence[str] | None,
+    action_names: Sequence[str] | None,
+) -> Rollouts:
+    """See `Rollouts.from_arrays`."""
+    others = [actions, rewards, terminations]
+    if _is_one_record(
+        observations, next((x for x in others if x is not None), None), observation_space
+    ):
+        observations = [observations]
+        actions, rewards, terminations = (None if x is None else [x] for x in others)
+    if len(observations) == 0:
+        raise InputError("there are no observations; give at least one episode")
+
+    observer = Codec(
+        _or_unbounded(observation_space, observations, "observation"), observation_names
+    )
+    rows = _each(lambda values: observer.encode(values, 1), observations)
+    lengths = np.array([len(episode) - 1 for episode in rows], np.int64)
+    if lengths.min() < 1:
+        raise InputError(f"episode {lengths.argmin()} has no step; give it at least 2 observations")
+
+    if actions is None:
+        if action_space is not None and action_space != NO_ACTIONS:
+            raise InputError("action_space is given but actions is None; give both or neither")
+        actor, flat_actions = action_codec(NO_ACTIONS), np.zeros((lengths.sum(), 0), np.float32)
+    elif action_space is None:
+        free = Codec(_or_unbounded(None, actions, "action"), action_names, "action")
+        flat_actions = _per_step(free, actions, lengths)
+        actor = action_codec(range_box(flat_actions, free.space.shape), action_names)
+    else:
+        actor = action_codec(action_space, action_names)
+        flat_actions = _per_step(actor, actions, lengths)
+
+    terminated = np.zeros(len(lengths), bool)
+    if terminations is not None:
+        flags, last = _per_step(_FLAG, terminations, lengths)[:, 0] == 1, np.cumsum(lengths) - 1
+        terminated, flags[last] = flags[last], False
+        if flags.any():
+            i = np.searchsorted(last, flags.argmax())
+            raise InputError(
+                f"episode {i} terminates at step {flags.argmax() - last[i] + lengths[i] - 1}, "
+                f"before the last of its {lengths[i]} steps; start a new episode after it"
+            )
+    flat_rewards = None if rewards is None else _per_step(_REWARD, rewards, lengths)[:, 0]
+    return Rollouts(
+        observer, actor, lengths, np.concatenate(rows), flat_actions, flat_rewards, terminated
+    )
+
+
+def range_box(flat: np.ndarray, shape: Any) -> spaces.Box:
+    """The smallest Box of this shape around the rows `(N, size)`."""
+    return spaces.Box(flat.min(0).reshape(shape), flat.max(0).reshape(shape), dtype=flat.dtype.type)
+
+
+def _is_one_record(observations: Any, other: Any, space: spaces.Space | None) -> bool:
+    """Whether the first axis of `observations` is time. `other` is any per-step argument."""
+    if isinstance(observations, dict):
+        return True
+    if isinstance(observations, list | tuple):
+        return len(observations) > 0 and np.isscalar(observations[0])
+    shape = np.shape(observations)
+    if not shape:
+        raise InputError("observations must be an array, or a list with one array per episode")
+    if getattr(observations, "dtype", None) == np.dtype(object):
+        return np.isscalar(next(iter(observations), None))
+    if space is not None and space.shape is not None:
+        return len(shape) == 1 or shape[1:] in (space.shape, (1,))
+    if len(shape) != 2:
+        return len(shape) == 1
+    # (T+1, D) and (episodes, T+1) look alike, and a log with a spare last action fits the second.
+    rows, columns = shape
+    if other is None and columns > rows:
+        raise InputError(
+            f"observations of shape {shape} are ambiguous; pass [observations] for one record, "
+            "or list(observations) for one series a row"
+        )
+    stacked = (
+        other is not None and len(other) == rows and np.shape(other[:1])[1:2] == (columns - 1,)
+    )
+    return not (stacked and columns > min(rows, 16))
+
+
+def _or_unbounded(space: spaces.Space | None, episodes: Any, role: str) -> spaces.Space:
+    if space is not None:
+        return space
+    try:
+        arrays = [np.asarray(episode) for episode in episodes]
+        numeric = all(array.dtype.kind in "biuf" for array in arrays)
+    except (TypeError, ValueError):
+        numeric = False
+    if not numeric or not arrays:
+        raise InputError(f"the {role}s are not arrays of numbers; fix them or pass {role}_space")
+    single = all(array.dtype in (np.float16, np.float32) for array in arrays)
+    return spaces.Box(
+        -np.inf, np.inf, arrays[0].shape[1:] or (1,), np.float32 if single else np.float64
+    )
+
+
+def _each(convert: Callable[[Any], np.ndarray], episodes: Any) -> list[np.ndarray]:
+    converted: list[np.ndarray] = []
+    try:
+        for episode in episodes:
+            converted.append(convert(episode))
+    except InputError as error:
+        raise InputError(f"episode {len(converted)}: {error}") from None
+    return converted
+
+
+def _per_step(codec: Codec, episodes: Any, lengths: np.ndarray) -> np.ndarray:
+    if len(episodes) != len(lengths):
+        raise InputError(
+            f"got {len(lengths)} episodes of observations and {len(episodes)} of {codec.role}s; "
+            "give one array per episode, such as [array] for one record"
+        )
+    rows = _each(lambda values: codec.encode(values, 1), episodes)
+    for i, (episode, length) in enumerate(zip(rows, lengths, strict=True)):
+        if len(episode) != length:
+            raise InputError(
+                f"episode {i} has {length + 1} observations and {len(episode)} {codec.role}s; "
+                f"give T+1 observations and T {codec.role}s"
+            )
+    return np.concatenate(rows)

@@ -1,0 +1,189 @@
+"""Real steps, from one environment or a vector of them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from worldmodel.data.environments import EnvLike, make_env
+from worldmodel.data.journal import NO_MODE, Journal
+from worldmodel.data.policies import Actor, Explorer, make_actor
+from worldmodel.data.rollouts import Rollouts
+from worldmodel.data.spaces import Codec, action_codec
+from worldmodel.errors import InputError
+
+MAX_VALUES = 2**31  # steps × flat columns
+
+
+def collect(
+    env: EnvLike,
+    steps: int,
+    policy: Any = None,
+    seed: int | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+) -> Rollouts:
+    """Take exactly `steps` steps in an id, an `Env`, a `VectorEnv` or a factory's environment.
+
+    `policy` is None to explore, an object with SB3's `predict`, or a function from one observation
+    to one action. Whatever stops the collection, Ctrl-C included, carries the steps taken so far
+    as `error.rollouts`.
+    """
+    collector = Collector(env, seed, env_kwargs)
+    try:
+        collector.run(steps, policy)
+    finally:
+        collector.close()
+    return collector.rollouts()
+
+
+class Collector:
+    """Collects in instalments: each `run` continues the episode in progress."""
+
+    def __init__(
+        self, env: EnvLike, seed: int | None = None, env_kwargs: dict[str, Any] | None = None
+    ) -> None:
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise InputError(f"seed is {seed!r}; give a whole number of at least 0, or None")
+        self.env = make_env(env, **(env_kwargs or {}))
+        self._owned = self.env is not env
+        self._lanes = self.env.num_envs if isinstance(self.env, VectorEnv) else None
+        prefix = "single_" if self._lanes else ""
+        try:
+            self.observation_codec = Codec(getattr(self.env, f"{prefix}observation_space", None))  # type: ignore[arg-type]
+            self.action_codec = action_codec(getattr(self.env, f"{prefix}action_space", None))  # type: ignore[arg-type]
+        except InputError:
+            self.close()
+            raise
+        self._seed = None if seed is None else int(seed)
+        self._journal = Journal(self.observation_codec, self.action_codec)
+        self._explorer = Explorer(self.action_codec, self._lanes or 1, self._seed)
+        self._policy: Any = None
+        self._actor: Actor = self._explorer
+        self._wanted = 0
+        self._running = False
+        self._observation: Any = None
+
+    @property
+    def steps(self) -> int:
+        """Steps stored so far. A vector's surplus steps wait for the next `run`."""
+        return min(self._wanted, self._journal.steps)
+
+    def run(self, steps: int, policy: Any = None) -> None:
+        """Take `steps` more steps. A policy keeps its memory for as long as it is the one passed."""
+        most = MAX_VALUES // (self.observation_codec.size + self.action_codec.size) - self.steps
+        if not isinstance(steps, int | np.integer) or not 1 <= steps <= most:
+            raise InputError(f"steps is {steps!r}; give a whole number from 1 to {most:,}")
+        if policy is None:
+            self._actor = self._explorer
+        elif policy is not self._policy:
+            self._actor = make_actor(
+                policy, self.observation_codec.space, self.action_codec, self._lanes
+            )
+        self._policy, self._wanted = policy, self.steps + int(steps)
+        advance = self._step_vector if self._lanes else self._step_single
+        try:
+            while self._journal.steps < self._wanted:
+                if not self._running:
+                    self._reset()
+                advance()
+        except BaseException as error:
+            self._running = False
+            error.rollouts = kept = self.rollouts()  # type: ignore[attr-defined]
+            where = f"collection stopped at step {kept.steps + 1}, keeping the {kept.steps} steps before it"
+            if isinstance(error, InputError):
+                error.args = (f"{where}: {error}",)
+            else:
+                error.add_note(f"{where} in this exception's .rollouts")
+            raise
+
+    def rollouts(self) -> Rollouts:
+        """Everything so far, the episode in progress included."""
+        return self._journal.rollouts(self.steps)
+
+    def close(self) -> None:
+        """Close the environment, unless the caller made it."""
+        if self._owned:
+            self.env.close()
+
+    def _reset(self) -> None:
+        self._observation, _ = self.env.reset(seed=self._seed)
+        self._seed = None
+        packed = self.observation_codec.pack(self._observation, 1 if self._lanes else 0)
+        self._episodes = self._journal.begin(np.atleast_2d(packed))
+        self._starts = np.ones(len(self._episodes), bool)
+        self._ended = ~self._starts
+        self._running = True
+
+    def _choose(self) -> np.ndarray:
+        """Packed actions `(lanes, elements)`, inside their bounds, as they are sent and stored."""
+        actions, codec = self._actor(self._observation, self._starts), self.action_codec
+        if self._actor is self._explorer:
+            return actions
+        actions = np.minimum(np.maximum(actions, codec.packed_low), codec.packed_high)
+        return np.where(codec.packed_whole, np.rint(actions), actions)
+
+    def _step_single(self) -> None:
+        action = self._choose()[0]
+        self._observation, reward, terminated, truncated, info = self.env.step(
+            self.action_codec.unpack(action)
+        )
+        packed = self.observation_codec.pack(self._observation, 0)
+        if not (isinstance(reward, float | int) and math.isfinite(reward)):
+            reward = _rewards(reward, 1)
+        mode = info.get("mode")
+        mode = mode if isinstance(mode, int | np.integer) else NO_MODE
+        self._journal.add(1, self._episodes, packed, action, reward, terminated, mode)
+        self._starts, self._running = self._ended, not (terminated or truncated)
+
+    def _step_vector(self) -> None:
+        actions, pack = self._choose(), self.observation_codec.pack
+        self._observation, rewards, terminated, truncated, info = self.env.step(
+            self.action_codec.unpack(actions)
+        )
+        autoreset = _autoreset_mode(self.env)
+        ended = np.logical_or(terminated, truncated)
+        packed = pack(self._observation, 1)
+        arrived, modes = packed, _modes(info, len(ended))
+        if autoreset is AutoresetMode.SAME_STEP and ended.any():
+            arrived = packed.copy()
+            arrived[ended] = [pack(info["final_obs"][lane], 0) for lane in np.flatnonzero(ended)]
+            modes = np.where(ended, _modes(info.get("final_info", {}), len(ended)), modes)
+
+        real = ~self._ended  # under NEXT_STEP, the step after an ending only resets
+        columns = self._episodes, arrived, actions, _rewards(rewards, len(ended)), terminated, modes
+        self._journal.add(int(real.sum()), *(np.asarray(column)[real] for column in columns))
+
+        if autoreset is AutoresetMode.NEXT_STEP:
+            self._starts, self._ended = self._ended, ended & real
+        else:
+            self._starts = ended
+        if autoreset is AutoresetMode.DISABLED and ended.any():
+            self._observation, _ = self.env.reset(options={"reset_mask": ended.copy()})
+            packed = pack(self._observation, 1)
+        if self._starts.any():
+            self._episodes[self._starts] = self._journal.begin(packed[self._starts])
+
+
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    # Gymnasium's vectors may share one metadata dict, so an instance's own attribute comes first.
+    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+
+
+def _rewards(rewards: Any, lanes: int) -> np.ndarray:
+    values = np.asarray(rewards, np.float64).ravel()
+    if len(values) != lanes:
+        raise InputError(f"the reward has shape {np.shape(rewards)}; return one number a step")
+    if not np.isfinite(values).all():
+        lane = np.isfinite(values).argmin()
+        value, where = str(values[lane]).replace("nan", "NaN"), f" at index [{lane}]" * (lanes > 1)
+        raise InputError(f"the reward is {value}{where}; it must be a finite number")
+    return values
+
+
+def _modes(info: dict[str, Any], lanes: int) -> np.ndarray:
+    modes = np.asarray(info.get("mode"))
+    if modes.dtype.kind not in "iu" or modes.shape != (lanes,):
+        return np.full(lanes, NO_MODE)
+    return np.where(info.get("_mode", True), modes.astype(np.int64), NO_MODE)

@@ -1,0 +1,58 @@
+"""Gymnasium spaces as plain JSON."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+
+def space_to_json(space: spaces.Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[k, space_to_json(v)] for k, v in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [space_to_json(part) for part in space.spaces]}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    if isinstance(space, spaces.Box):
+        fields = {"type": "Box", "shape": list(space.shape)}
+        return fields | {
+            "dtype": str(space.dtype),
+            "low": _bounds(space.low),
+            "high": _bounds(space.high),
+        }
+    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    kind, n = (
+        ("Discrete", space.n)
+        if isinstance(space, spaces.Discrete)
+        else ("MultiDiscrete", space.nvec)
+    )
+    return {"type": kind, "dtype": str(space.dtype), "n": n.tolist(), "start": space.start.tolist()}
+
+
+def space_from_json(data: dict[str, Any]) -> spaces.Space:
+    """Every array built here is spelled out in `data`, so no declared size is allocated."""
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
+        case "Tuple":
+            return spaces.Tuple([space_from_json(part) for part in data["spaces"]])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+        case "Discrete" if data["dtype"] == "int64":  # the only type that older Gymnasium has
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["n"], dtype=data["dtype"], start=data["start"])
+        case "Box":
+            low, high = (
+                np.array(data[side], data["dtype"]).reshape(data["shape"])
+                for side in ("low", "high")
+            )
+            return spaces.Box(low, high, dtype=data["dtype"])
+    raise ValueError(f"unknown space type {data['type']!r}")
+
+
+def _bounds(array: np.ndarray) -> list[float | str]:
+    """JSON has no infinity, so it is written as text."""
+    return [str(value) if abs(value) == np.inf else value for value in array.ravel().tolist()]

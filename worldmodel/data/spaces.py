@@ -1,0 +1,268 @@
+"""Conversion between members of a Gymnasium space and flat rows of numbers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from worldmodel.data.space_json import space_from_json, space_to_json
+from worldmodel.errors import InputError
+
+MAX_COLUMNS = 4096
+NO_ACTIONS = spaces.Box(0.0, 0.0, (0,), np.float32)
+
+_SIMPLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class Codec:
+    """Converts between a space and flat rows, laid out as `gymnasium.spaces.flatten` does.
+
+    In between lies the *packed* form, with one float64 column per element, where a category is
+    still its own number. `names` label the flat columns and `elements` the packed ones; either
+    list may be given as `names`. `role` is the word that messages and default names use.
+    """
+
+    def __init__(
+        self, space: spaces.Space, names: Sequence[str] | None = None, role: str = "observation"
+    ) -> None:
+        self.space, self.role = space, role
+        found = list(_walk(space, (), role))
+        self.size = sum(spaces.flatdim(part) for _, part in found)
+        if not found or not 0 <= self.size <= MAX_COLUMNS:
+            raise InputError(
+                f"the {role} space has {self.size} columns once flattened; "
+                f"reduce it to between 1 and {MAX_COLUMNS}"
+            )
+        self._leaves = [_Leaf(path, part, role) for path, part in found]
+        self.dtype = np.result_type(*(leaf.storage for leaf in self._leaves))
+        self.elements = [name for leaf in self._leaves for name in leaf.names]
+        # Of each packed column: its bounds, and whether it is a whole number or a category.
+        self.packed_low, self.packed_high, self.packed_whole, self._category, strict = (
+            np.concatenate([getattr(leaf, field) for leaf in self._leaves])
+            for field in ("low", "high", "whole", "category", "strict")
+        )
+        largest = float(np.finfo(self.dtype).max)
+        self._least = np.where(strict, self.packed_low, -largest)
+        self._most = np.where(strict, self.packed_high, largest)
+        self._strict = np.flatnonzero(strict)
+
+        widths = np.ones(len(self.elements), np.int64)
+        widths[self._category] = (
+            self.packed_high[self._category] - self.packed_low[self._category] + 1
+        )
+        self._first = np.cumsum(widths) - widths
+        hot = np.repeat(self._category, widths)
+        self.low = np.where(hot, 0.0, np.repeat(self.packed_low, widths))
+        self.high = np.where(hot, 1.0, np.repeat(self.packed_high, widths))
+        self.integer = np.repeat(self.packed_whole, widths) & ~hot
+        self.one_hot = [
+            (int(a), int(a + n))
+            for a, n in zip(self._first[self._category], widths[self._category], strict=True)
+        ]
+
+        if names is not None and len(names) not in (self.size, len(self.elements)):
+            raise InputError(
+                f"got {len(names)} {role} names; give {len(self.elements)}, one a column"
+            )
+        if names is not None and len(names) == len(self.elements):
+            self.elements, names = [str(name) for name in names], None
+        self.names = [str(name) for name in names or ()] or [
+            f"{name}={int(low) + i}" if category else name
+            for name, low, category, width in zip(
+                self.elements, self.packed_low, self._category, widths, strict=True
+            )
+            for i in range(width)
+        ]
+
+    def encode(self, values: Any, leading: int) -> np.ndarray:
+        """Members with `leading` batch axes → `(*lead, size)`. Box values are not clipped."""
+        return self.expand(self.pack(values, leading))
+
+    def decode(self, flat: np.ndarray, clip: bool = True) -> Any:
+        """`(*lead, size)` → fresh members. `clip=False` leaves Box values outside their bounds."""
+        return self.unpack(self.contract(flat), clip)
+
+    def pack(self, values: Any, leading: int) -> np.ndarray:
+        """Members → a checked, fresh `(*lead, elements)` array."""
+        parts = [leaf.read(values, leading) for leaf in self._leaves]
+        if len(parts) > 1 and len({part.shape[:-1] for part in parts}) > 1:
+            raise InputError(f"the parts of the {self.role} differ in length; make them equal")
+        packed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        good = (packed >= self._least) & (packed <= self._most)
+        if self._strict.size:
+            good[..., self._strict] &= np.rint(strict := packed[..., self._strict]) == strict
+        if not good.all():
+            *index, column = np.argwhere(~good)[0].tolist()
+            low, high = self._least[column], self._most[column]
+            wanted = (
+                f"a whole number from {low:.0f} to {high:.0f}"
+                if column in self._strict
+                else f"a finite {self.dtype}"
+            )
+            raise InputError(
+                f"{self.role} {self.elements[column]!r} is "
+                f"{f'{packed[(*index, column)]:g}'.replace('nan', 'NaN')}"
+                f"{f' at index {index}' if index else ''}; it must be {wanted}"
+            )
+        return packed
+
+    def unpack(self, packed: np.ndarray, clip: bool = True) -> Any:
+        """`(*lead, elements)` → fresh members."""
+        parts, start = [], 0
+        for leaf in self._leaves:
+            parts.append(leaf.write(packed[..., start : start + leaf.count], clip))
+            start += leaf.count
+        return parts[0] if parts and not self._leaves[0].path else _nest(self.space, iter(parts))
+
+    def expand(self, packed: np.ndarray) -> np.ndarray:
+        """`(*lead, elements)` → `(*lead, size)`."""
+        if not self.one_hot:
+            return packed.astype(self.dtype, copy=False)
+        flat = np.zeros((*packed.shape[:-1], self.size), self.dtype)
+        flat[..., self._first[~self._category]] = packed[..., ~self._category]
+        offsets = packed[..., self._category] - self.packed_low[self._category]
+        np.put_along_axis(flat, self._first[self._category] + offsets.astype(np.int64), 1, axis=-1)
+        return flat
+
+    def contract(self, flat: np.ndarray) -> np.ndarray:
+        """`(*lead, size)` → `(*lead, elements)`, taking each category's largest column."""
+        flat = np.asarray(flat)
+        if flat.shape[-1:] != (self.size,):
+            raise InputError(
+                f"flat {self.role} rows have shape {flat.shape}; give {self.size} columns"
+            )
+        if not self.one_hot:
+            return flat
+        packed = flat[..., self._first].astype(np.float64)
+        for column, (start, stop) in zip(np.flatnonzero(self._category), self.one_hot, strict=True):
+            packed[..., column] = flat[..., start:stop].argmax(-1) + self.packed_low[column]
+        return packed
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "space": space_to_json(self.space),
+            "role": self.role,
+            "names": self.names,
+            "elements": self.elements,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Codec":
+        try:
+            codec = cls(space_from_json(data["space"]), data["elements"], data["role"])
+            codec.names = cls(codec.space, data["names"]).names
+        except (KeyError, TypeError, ValueError, AssertionError, OverflowError) as error:
+            raise InputError(f"a stored space is invalid ({error}); save the file again") from error
+        return codec
+
+
+def action_codec(space: spaces.Space, names: Sequence[str] | None = None) -> Codec:
+    """The codec of an action space, which must be bounded and not nested."""
+    if not isinstance(space, _SIMPLE):
+        raise InputError(
+            f"{type(space).__name__} actions are not supported; "
+            "use Box, Discrete, MultiDiscrete or MultiBinary"
+        )
+    codec = Codec(space, names, "action")
+    # Many environments spell "unbounded" as float32's largest number.
+    unbounded = np.flatnonzero(np.maximum(-codec.low, codec.high) >= np.finfo(np.float32).max)
+    if unbounded.size:
+        raise InputError(
+            f"action {codec.names[unbounded[0]]!r} is unbounded; give the action space finite bounds"
+        )
+    return codec
+
+
+class _Leaf:
+    """One Box, Discrete, MultiDiscrete or MultiBinary, found at `path` in a space."""
+
+    def __init__(self, path: tuple[Any, ...], space: Any, role: str) -> None:
+        self.path, self.shape, self.dtype = path, space.shape, np.dtype(space.dtype)
+        self.count = math.prod(self.shape)
+        stem = ".".join(map(str, path if path and isinstance(path[0], str) else (role, *path)))
+        self.label = f"{role} {stem!r}" if path else role
+        self.names = [stem] if self.count == 1 else [f"{stem}_{i}" for i in range(self.count)]
+        if isinstance(space, spaces.Box):
+            low, high = space.low, space.high
+        elif isinstance(space, spaces.MultiBinary):
+            low, high = np.zeros(self.shape), np.ones(self.shape)
+        else:
+            low = np.asarray(space.start, np.int64)
+            high = low + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+        self.low, self.high = np.ravel(low).astype(np.float64), np.ravel(high).astype(np.float64)
+        self.scalar = isinstance(space, spaces.Discrete)
+        self.rounded = self.dtype.kind != "f"
+        self.whole = np.full(self.count, self.rounded)
+        self.strict = np.full(self.count, not isinstance(space, spaces.Box))
+        self.category = self.strict & (not isinstance(space, spaces.MultiBinary))
+        small = self.rounded and np.abs([self.low, self.high]).max(initial=0) <= 2**24
+        self.storage = np.float32 if small or np.can_cast(self.dtype, np.float32) else np.float64
+        self.limits = _limits(self.dtype)
+        self.bounds = np.clip(self.low, *self.limits), np.clip(self.high, *self.limits)
+
+    def read(self, values: Any, leading: int) -> np.ndarray:
+        try:
+            for key in self.path:
+                values = values[key]
+            array = np.array(values, np.float64)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"the {self.label} is missing or not an array of numbers; make it match its space"
+            ) from error
+        shape = array.shape[leading:]
+        if array.ndim < leading or (
+            shape != self.shape and not (self.count == 1 and shape in ((), (1,)))
+        ):
+            wanted = str((*["n"] * leading, *self.shape)).replace("'", "")
+            raise InputError(f"the {self.label} has shape {array.shape}; its space needs {wanted}")
+        return array.reshape(*array.shape[:leading], self.count)
+
+    def write(self, packed: np.ndarray, clip: bool) -> Any:
+        low, high = self.bounds if clip else self.limits
+        values = np.minimum(np.maximum(packed, low), high)
+        if self.rounded:
+            values = np.rint(values)
+        values = values.astype(self.dtype, copy=False).reshape(packed.shape[:-1] + self.shape)
+        return values[()] if self.scalar else values
+
+
+def _limits(dtype: np.dtype) -> np.ndarray:
+    """The least and the greatest float64 that survive a cast to `dtype`."""
+    if dtype.kind == "b":
+        return np.array([0.0, 1.0])
+    info = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    rounds_up = dtype.kind != "f" and dtype.itemsize == 8
+    return np.array(
+        [info.min, np.nextafter(float(info.max), 0) if rounds_up else info.max], np.float64
+    )
+
+
+def _walk(space: Any, path: tuple[Any, ...], role: str) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _walk(part, (*path, key), role)
+        return
+    where = f"the {role} space" + "".join(f"[{key!r}]" for key in path)
+    if not isinstance(space, _SIMPLE):
+        raise InputError(
+            f"{where} is {type(space).__name__}, which is not supported; "
+            "use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
+        )
+    if isinstance(space, spaces.Box):
+        pixels = space.dtype == np.uint8 and len(space.shape) >= 3 and space.high.min() == 255
+        if pixels or sum(side >= 32 for side in space.shape) >= 2:
+            raise InputError(
+                f"{where} is an image of shape {space.shape}, and images are not supported; "
+                "give a vector of state or features instead"
+            )
+    yield path, space
+
+
+def _nest(space: spaces.Space, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(part, parts) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(part, parts) for part in space)
+    return next(parts)

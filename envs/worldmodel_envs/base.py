@@ -54,10 +54,11 @@ class Copies(Generic[SystemT]):
             self.system.check_start(start)
         return self.system.initial(start, self.np_random)
 
-    def _advance(self, action: Any) -> Array:
-        bounds = self._action_box
-        action = finite_array("action", action, self._batch + bounds.shape)
-        action = action.clip(bounds.low, bounds.high)
+    def _clip(self, action: Any) -> Array:
+        space = self._action_box
+        return finite_array("action", action, self._batch + space.shape).clip(space.low, space.high)
+
+    def _advance(self, action: Array) -> Array:
         reward = self.system.reward(self.state, action)
         self._state = self.system.step(self.state, action, self.np_random)
         return reward
@@ -66,7 +67,7 @@ class Copies(Generic[SystemT]):
         return self.system.observe(self.state).astype(np.float32, order="C")
 
 
-class SystemEnv(Copies[SystemT], gymnasium.Env[Observation, Any]):
+class SystemEnv(Copies[SystemT], gymnasium.Env[NDArray[Any], Any]):
     """One copy of a system. It never ends by itself: `gymnasium.make` adds the time limit."""
 
     metadata = METADATA
@@ -85,7 +86,7 @@ class SystemEnv(Copies[SystemT], gymnasium.Env[Observation, Any]):
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
         """Apply `action` `(act,)`, clipped to the action space."""
-        reward = float(self._advance(action))
+        reward = float(self._advance(self._clip(action)))
         return self._observe(), reward, False, False, self._info()
 
     def render(self) -> Any:
@@ -152,7 +153,8 @@ class SystemVectorEnv(Copies[SystemT], VectorEnv[Observation, Any, Any]):
         ended = self._steps >= self._limit
         if mode is AutoresetMode.DISABLED and ended.any():
             raise ResetNeeded("some copies have ended: reset them with options={'reset_mask': ...}")
-        rewards = self._advance(actions)
+        actions = self._clip(actions)
+        rewards = np.zeros(self.num_envs) if ended.all() else self._advance(actions)
         self._steps += 1
         if ended.any():
             self._restart(ended)

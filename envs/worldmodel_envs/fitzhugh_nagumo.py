@@ -14,7 +14,7 @@ A, B, EPSILON = 0.7, 0.8, 0.08
 BIAS = {"oscillatory": 0.5, "excitable": 0.0}
 STEP_TIME = 0.5
 STIMULUS_COST = 0.1
-# The flow points into this box for any current up to 11 in size: 10 deviations of the most noise.
+# The flow points into this box for any current up to 11 in size: 9 deviations of the most noise.
 LIMITS = (4.0, 6.0)
 
 
@@ -50,7 +50,8 @@ class FitzHughNagumo(System):
         def rates(v: Array, w: Array) -> tuple[Array, Array]:
             return v - v * v * v / 3 - w + current, EPSILON * (v + A - B * w)
 
-        return runge_kutta(rates, state, STEP_TIME, substeps=8)
+        # Paths that graze the firing threshold magnify any error several hundred times.
+        return runge_kutta(rates, state, STEP_TIME, substeps=16)
 
     def reward(self, state: Array, action: Array) -> Array:
         return -(state[..., 0] ** 2) - STIMULUS_COST * action[..., 0] ** 2

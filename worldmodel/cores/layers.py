@@ -1,0 +1,39 @@
+"""Layers whose weights hold a whole ensemble, so that one matrix product serves every member."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+Map = Callable[[Tensor], Tensor]
+
+
+def random_weights(*shape: int, gain: float, generator: torch.Generator | None) -> nn.Parameter:
+    """A batch of `(..., inputs, outputs)` matrices that scale unit inputs by about `gain`."""
+    return nn.Parameter(torch.randn(shape, generator=generator) * gain / max(shape[-2], 1) ** 0.5)
+
+
+class Affine(nn.Module):
+    """`x @ W + b` for each member: `(E, N, inputs)` to `(E, N, outputs)`.
+
+    The bias is the weight's last row, so that the optimiser preconditions both together.
+    """
+
+    def __init__(
+        self,
+        members: int,
+        inputs: int,
+        outputs: int,
+        generator: torch.Generator | None,
+        gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.weight = random_weights(members, inputs + 1, outputs, gain=gain, generator=generator)
+
+    def bind(self) -> Map:
+        """The layer as a function, with its weights sliced once for use in a time loop."""
+        matrix, bias = self.weight.split([self.weight.shape[1] - 1, 1], dim=1)
+        return lambda x: torch.baddbmm(bias, x, matrix)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bind()(x)

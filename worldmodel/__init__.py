@@ -1,0 +1,32 @@
+"""Fast learned simulators with a provably bounded recurrent core."""
+
+from worldmodel.cores import GRU, Core, CoreSettings, Router, Simplex
+from worldmodel.data.collecting import collect
+from worldmodel.data.rollouts import Rollouts
+from worldmodel.errors import InputError
+from worldmodel.fitting.effort import FitSettings
+from worldmodel.fitting.fit import fit
+from worldmodel.imagination.envs import ImaginedEnv, ImaginedVectorEnv
+from worldmodel.imagination.simulator import Imagination
+from worldmodel.model.files import load
+from worldmodel.model.model import WorldModel
+from worldmodel.model.network import Architecture
+
+__all__ = [
+    "GRU",
+    "Architecture",
+    "Core",
+    "CoreSettings",
+    "FitSettings",
+    "Imagination",
+    "ImaginedEnv",
+    "ImaginedVectorEnv",
+    "InputError",
+    "Rollouts",
+    "Router",
+    "Simplex",
+    "WorldModel",
+    "collect",
+    "fit",
+    "load",
+]

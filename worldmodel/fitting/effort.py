@@ -1,0 +1,62 @@
+"""The settings of a fit, and the three levels of effort that fill them in."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from worldmodel.errors import InputError
+from worldmodel.model.network import Architecture
+from worldmodel.settings import require_choice, require_count, require_number
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    """How a network is trained."""
+
+    updates: int
+    """The most gradient updates. Early stopping may use fewer."""
+    horizon: int
+    """The length that closed-loop predictions grow to."""
+    context: int = 8
+    """The number of real steps that each window reads first."""
+    batch: int = 32
+    """The number of windows in an update."""
+    learning_rate: float = 0.01
+    weight_decay: float = 0.0
+    holdout: float = 0.1
+    """The share of the steps that each member holds out for early stopping."""
+
+    def __post_init__(self) -> None:
+        require_count("updates", self.updates, 1)
+        require_count("horizon", self.horizon, 1, 4096)
+        require_count("context", self.context, 1, 4096)
+        require_count("batch", self.batch, 1, 4096)
+        require_number("learning_rate", self.learning_rate, positive=True)
+        require_number("weight_decay", self.weight_decay)
+        require_number("holdout", self.holdout)
+        if self.holdout > 0.5:
+            raise InputError(f"holdout must be at most 0.5, not {self.holdout!r}.")
+
+
+EFFORTS = {
+    "quick": FitSettings(updates=500, horizon=8),
+    "normal": FitSettings(updates=2000, horizon=32),
+    "thorough": FitSettings(updates=6000, horizon=64),
+}
+"""For 10,000 steps of data. The updates scale with the square root of the steps."""
+
+
+def resolve(effort: str, steps: int, overrides: dict[str, Any]) -> tuple[FitSettings, Architecture]:
+    """The settings for `steps` of data at an effort, with the user's own on top."""
+    require_choice("effort", effort, EFFORTS)
+    training, shape = (
+        {field.name for field in fields(kind)} for kind in (FitSettings, Architecture)
+    )
+    for name in overrides:
+        require_choice("A setting of fit", name, sorted(training | shape))
+    usual = EFFORTS[effort]
+    updates = round(usual.updates * np.clip(np.sqrt(steps / 10_000), 0.3, 2))
+    settings = {"updates": updates} | {k: v for k, v in overrides.items() if k in training}
+    architecture = {k: v for k, v in overrides.items() if k in shape}
+    return replace(usual, **settings), Architecture(**architecture)

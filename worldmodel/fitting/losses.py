@@ -1,0 +1,64 @@
+"""The terms of the loss. Each gives one value for each member, in nats for each column and step.
+
+A squared error enters as half its logarithm, which is a Gaussian likelihood with the best
+variance. It weighs every column and every horizon by its relative error, whatever its units.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from worldmodel.model.heads import Trace
+from worldmodel.model.network import Dynamics
+
+_TINY = 1e-14
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean over the last axis, or 0 where nothing has weight."""
+    return (values * weights).sum(-1) / weights.sum(-1).clamp(min=1e-12)
+
+
+def log_error(errors: Tensor, weights: Tensor, moves: Tensor, share: float = 0.03) -> Tensor:
+    """Half the log of the mean squared error up to each horizon, averaged over horizons.
+
+    `errors` is `(E, B, H, D)` and `weights` `(E, G, B, H)`: each of G groups of rows has its own
+    mean, so that one group's large errors don't hide another's small ones. A column counts for
+    less once its error is below `share` of the other columns', or it would take all the effort.
+    """
+    counts = weights.sum(2).cumsum(2)  # (E, G, H)
+    squares = torch.einsum("egbh,ebhd->eghd", weights, errors.square()).cumsum(2)
+    mse = squares / counts.clamp(min=1).unsqueeze(-1) + _TINY
+    typical = weighted_mean(mse.detach().log(), moves).exp().unsqueeze(-1)
+    logs = weighted_mean((mse + share * typical).log(), moves)
+    return weighted_mean(logs.flatten(1), weights.sum(2).flatten(1)) / 2
+
+
+def density_loss(dynamics: Dynamics, trace: Trace, change: Tensor, weights: Tensor) -> Tensor:
+    """The negative log-density of `(N, D)` changes, under `(E, N)` weights."""
+    moves = dynamics.network.moves
+    nats = -dynamics.density(trace).log_density(change, moves)
+    return weighted_mean(nats, weights) / moves.sum().clamp(min=1)
+
+
+def outcome_loss(
+    dynamics: Dynamics,
+    trace: Trace,
+    change: Tensor,
+    rewards: Tensor | None,
+    terminal: Tensor | None,
+    weights: Tensor,
+) -> Tensor:
+    """The error in `(N,)` normalised rewards and terminations. None leaves that part out."""
+    loss = weights.new_zeros(len(weights))
+    if rewards is None and terminal is None:
+        return loss
+    predicted, logits = dynamics.outcome(trace, change)
+    if rewards is not None:
+        loss = loss + (weighted_mean((predicted - rewards).square(), weights) + 1e-6).log() / 2
+    if terminal is not None:
+        nats = F.binary_cross_entropy_with_logits(
+            logits, terminal.expand_as(logits), reduction="none"
+        )
+        loss = loss + (weighted_mean(nats, weights) + 1e-5).log() / 2
+    return loss

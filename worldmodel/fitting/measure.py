@@ -1,0 +1,65 @@
+"""Measures the data's scales."""
+
+import numpy as np
+
+from worldmodel.fitting.record import Record
+from worldmodel.model.scales import Scales
+
+BOX_MARGIN = 10
+"""The output box reaches this many times the data's range beyond the data, on each side."""
+
+_CHUNK = 2**18
+_MAX_PEAK = 50
+"""No scale is below a column's peak over this, so a rare spike can't swamp the network."""
+
+
+def measure_scales(record: Record) -> Scales:
+    """The centre, spread, typical change and output box of each column."""
+    rollouts = record.rollouts
+    codec = rollouts.observation_codec
+    centre, spread, least, most = _moments(rollouts.flat_observations)
+    change = _typical_change(record)
+    margin = np.where(change > 0, BOX_MARGIN * (most - least), np.inf)
+    discrete = codec.integer.copy()
+    for start, stop in codec.one_hot:
+        discrete[start:stop] = True
+    action_centre, action_spread, _, _ = _moments(rollouts.flat_actions)
+
+    reward = np.zeros(0)
+    if rollouts.flat_rewards is not None:
+        mean, deviation, low, high = np.ravel(_moments(rollouts.flat_rewards[:, None]))
+        reward = np.array([mean, deviation, 2 * low - high, 2 * high - low])
+    return Scales(
+        centre=centre,
+        spread=spread,
+        change=change,
+        low=np.maximum(least - margin, np.minimum(codec.low, least)),
+        high=np.minimum(most + margin, np.maximum(codec.high, most)),
+        discrete=discrete,
+        action_centre=action_centre,
+        action_spread=action_spread,
+        reward=reward,
+    )
+
+
+def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's mean, spread (1 if it is constant), least and greatest value."""
+    least, most = rows.min(0).astype(np.float64), rows.max(0).astype(np.float64)
+    mean = np.clip(rows.mean(0, dtype=np.float64), least, most)
+    chunks = range(0, len(rows), _CHUNK)
+    variance = sum(np.square(rows[i : i + _CHUNK] - mean).sum(0) for i in chunks) / len(rows)
+    spread = np.maximum(np.sqrt(variance), (most - least) / _MAX_PEAK)
+    return mean, np.where(most > least, spread, 1.0), least, most
+
+
+def _typical_change(record: Record) -> np.ndarray:
+    """The root mean square of each column's change over one step."""
+    observations = record.rollouts.flat_observations
+    squares, peak = np.zeros((2, observations.shape[1]))
+    for start in range(0, record.steps, _CHUNK):
+        steps = np.arange(start, min(start + _CHUNK, record.steps))
+        rows = steps + record.episode(steps)
+        change = observations[rows + 1].astype(np.float64) - observations[rows]
+        squares += np.square(change).sum(0)
+        peak = np.maximum(peak, np.abs(change).max(0))
+    return np.maximum(np.sqrt(squares / record.steps), peak / _MAX_PEAK)

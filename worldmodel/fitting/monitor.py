@@ -1,0 +1,34 @@
+"""Shows a fit's progress, as a bar and in TensorBoard."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from tqdm.auto import tqdm
+
+from worldmodel.fitting.descent import Report
+from worldmodel.storage import PathLike
+
+
+@contextmanager
+def monitor(
+    stage: str, updates: int, progress: bool | None, log_dir: PathLike | None
+) -> Iterator[Report]:
+    """A report for one stage. With `progress=None`, the bar shows only on a terminal."""
+    with ExitStack() as stack:
+        hidden = None if progress is None else not progress
+        bar = stack.enter_context(tqdm(total=updates, desc=stage, disable=hidden, leave=False))
+        writer = None
+        if log_dir is not None:
+            from torch.utils.tensorboard import SummaryWriter
+
+            writer = stack.enter_context(SummaryWriter(str(log_dir)))
+
+        def report(update: int, loss: float, score: float | None) -> None:
+            bar.update()
+            if score is not None:
+                bar.set_postfix(held_out=f"{score:.3f}", refresh=False)
+                if writer is not None:
+                    writer.add_scalar(f"{stage}/loss", loss, update)
+                    writer.add_scalar(f"{stage}/held_out", score, update)
+
+        yield report

@@ -1,0 +1,1 @@
+"""The fitted model: its network, its scales and its files."""

@@ -1,0 +1,85 @@
+"""Turns raw observations and actions into what the network reads.
+
+At each step the network reads a *history*: the observation `x`, then one block for each of the
+last `lags` steps, newest first. A block holds that step's change in `x`, its action, and a flag
+that is 1 if the step lies before the start of what is known.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+from worldmodel.model.scales import Scales
+
+
+class Sequences(NamedTuple):
+    """B normalised sequences of T steps."""
+
+    history: Tensor  # (B, T + 1, history size)
+    actions: Tensor  # (B, T, A)
+    change: Tensor  # (B, T, D)
+
+    def between(self, start: int, stop: int) -> "Sequences":
+        """Steps `start` to `stop - 1`."""
+        history, actions, change = self
+        return Sequences(
+            history[:, start : stop + 1], actions[:, start:stop], change[:, start:stop]
+        )
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The scales, and how to fill in lags that lie before the start of what is known."""
+
+    scales: Scales
+    backcast: np.ndarray
+    """`(lags, history size + 1, history size)`. Entry `k` is the affine map from a history with
+    `k` known blocks to the best linear guess of a full one."""
+
+    @property
+    def lags(self) -> int:
+        return len(self.backcast)
+
+    def sequences(
+        self, observations: np.ndarray, actions: np.ndarray, age: np.ndarray | None = None
+    ) -> Sequences:
+        """Normalise `(B, T + 1, D)` observations and `(B, T, A)` actions that have no past.
+
+        With `age` `(B,)`, both arrays lead with `lags` more steps, of which the last `age` count.
+        """
+        if age is None:
+            age, padding = np.zeros(len(observations), int), ((0, 0), (self.lags, 0), (0, 0))
+            observations = np.pad(observations, padding, mode="edge")
+            actions = np.pad(actions, padding)
+        history, actions, change = stack_lags(self.scales, self.lags, observations, actions)
+        early = history[:, : self.lags]
+        known = age[:, None] + np.arange(early.shape[1])
+        for count in np.unique(known[known < self.lags]):
+            fill, rows = self.backcast[count], known == count
+            early[rows] = early[rows] @ fill[:-1] + fill[-1]
+        arrays = history, actions, change
+        return Sequences(*(torch.from_numpy(array.astype(np.float32)) for array in arrays))
+
+
+def stack_lags(
+    scales: Scales, lags: int, observations: np.ndarray, actions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The histories, actions and changes of T steps, in float64, from `lags + T` raw steps."""
+    observations = observations.astype(np.float64, copy=False)
+    change = scales.normalise_change(np.diff(observations, axis=1))
+    actions = scales.normalise_actions(actions)
+    history = scales.normalise(observations[:, lags:])
+    if lags:
+        blocks = np.concatenate([change, actions, np.zeros((*change.shape[:2], 1))], -1)
+        past = sliding_window_view(blocks, lags, axis=1)[..., ::-1].swapaxes(2, 3)
+        history = np.concatenate([history, past.reshape(*history.shape[:2], -1)], -1)
+    return history, actions[:, lags:], change[:, lags:]
+
+
+def history_size(observation_size: int, action_size: int, lags: int) -> int:
+    """The number of entries in a history, which is also where block number `lags` would begin."""
+    return observation_size + lags * (observation_size + action_size + 1)

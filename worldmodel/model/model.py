@@ -1,0 +1,248 @@
+"""`WorldModel`: a fitted network, with everything that it needs to stand alone."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from worldmodel.cores import CoreSettings
+from worldmodel.data.spaces import Codec
+from worldmodel.errors import InputError
+from worldmodel.model.frame import Frame, Sequences
+from worldmodel.model.heads import Trace
+from worldmodel.model.network import Architecture, Dynamics, Network, State
+from worldmodel.model.starts import Starts
+from worldmodel.randomness import numpy_generator, torch_generator
+from worldmodel.settings import require_count
+from worldmodel.storage import PathLike
+
+_CHUNK_ROWS = 8192
+
+
+@dataclass(eq=False, repr=False)
+class WorldModel:
+    """A learned simulator. `fit` makes one, and `load` opens a saved one.
+
+    Its methods take and give NumPy arrays in the data's own units. For a Dict or Tuple space, an
+    array is a dict or tuple of arrays.
+    """
+
+    observation_codec: Codec
+    action_codec: Codec
+    core: CoreSettings
+    architecture: Architecture
+    frame: Frame
+    network: Network
+    starts: Starts
+    episode_length: int
+    """How long an imagined episode lasts by default."""
+    terminates: bool
+    """Whether any episode in the data ended in a true termination."""
+    table: dict[str, Any] | None = None
+    """The options that read the data, if it came from a table."""
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        return self.observation_codec.space
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self.action_codec.space
+
+    @property
+    def has_rewards(self) -> bool:
+        return len(self.frame.scales.reward) > 0
+
+    def __repr__(self) -> str:
+        return (
+            f"WorldModel({self.core.name}, {self.network.members} members, {self.frame.lags} lags, "
+            f"observations {self.observation_space}, actions {self.action_space})"
+        )
+
+    @torch.no_grad()
+    def simulate(
+        self, observations: Any, actions: Any, sample: bool = False, seed: int | None = None
+    ) -> Any:
+        """The H observations `(B, H, obs)` that follow a context, under the given actions.
+
+        `observations` is `(B, C, obs)` and `actions` `(B, C - 1 + H, act)`, for any C ≥ 1. A model
+        without actions takes the number H in their place. The result is the expected trajectory,
+        or with `sample` one random trajectory for each row, each from one member of the ensemble.
+        """
+        generator = torch_generator(numpy_generator(seed)) if sample else None
+        steps = self._forecast(observations, actions, generator, copies=1)
+        predicted = np.stack(list(steps), 1)[:, :, 0]
+        if self.on_box(predicted).any():
+            warnings.warn("The prediction diverged, and was held at the output box.", stacklevel=3)
+        return self.observation_codec.decode(predicted)
+
+    @torch.no_grad()
+    def intervals(
+        self,
+        observations: Any,
+        actions: Any,
+        level: float = 0.9,
+        samples: int = 100,
+        seed: int | None = None,
+    ) -> tuple[Any, Any]:
+        """The lower and upper ends of the range that holds `level` of the random trajectories.
+
+        The first two arguments, and the shape of each end, are those of `simulate`.
+        """
+        if not 0 < level < 1:
+            raise InputError(f"level must lie between 0 and 1, not {level!r}.")
+        require_count("samples", samples, 2, 100_000)
+        codec, tails = self.observation_codec, [(1 - level) / 2, (1 + level) / 2]
+        steps = self._forecast(
+            observations, actions, torch_generator(numpy_generator(seed)), samples
+        )
+        ends = [
+            np.quantile(codec.contract(step), tails, axis=1, method="weibull") for step in steps
+        ]
+        low, high = np.stack(ends, 2)
+        return codec.unpack(low), codec.unpack(high)
+
+    @torch.no_grad()
+    def log_likelihood(self, observations: Any, actions: Any = None) -> np.ndarray:
+        """The log-density `(B, T)` of each next observation given all before it, in nats.
+
+        `observations` is `(B, T + 1, obs)` and `actions` `(B, T, act)`. The density is the
+        ensemble's mean, in the data's units, over the columns that change within episodes.
+        """
+        context, plan = self._encode(observations, 0 if actions is None else actions)
+        if plan.shape[1] != context.shape[1] - 1 or not plan.shape[1]:
+            raise InputError(
+                f"Got {context.shape[1]} observations and {plan.shape[1]} actions for each row. "
+                "Give T + 1 observations and T actions, with T at least 1."
+            )
+        network, scales, dynamics = self.network, self.frame.scales, Dynamics(self.network)
+        parts = []
+        for sequences, trace, _ in _observe(dynamics, self.frame.sequences(context, plan)):
+            change = sequences.change.transpose(0, 1)
+            members = dynamics.density(trace).log_density(change.flatten(0, 1), network.moves)
+            parts.append(members.logsumexp(0).view(change.shape[:2]))
+        units = np.log(network.members) + np.log(scales.change[scales.moves]).sum()
+        return torch.cat(parts).T.double().numpy() - units
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the folder `path`. `overwrite` replaces a model saved there, and nothing else."""
+        from worldmodel.model.files import save
+
+        save(self, path, overwrite)
+
+    @property
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sides of the output box that come from the data. The others are infinite."""
+        scales, codec = self.frame.scales, self.observation_codec
+        return (
+            np.where(scales.low > codec.low, scales.low, -np.inf),
+            np.where(scales.high < codec.high, scales.high, np.inf),
+        )
+
+    def on_box(self, flat: np.ndarray) -> np.ndarray:
+        """Which `(..., D)` raw predictions have failed: they sit on a side of `box`."""
+        (low, high), slack = self.box, 1e-3 * self.frame.scales.spread
+        return ~((flat > low + slack) & (flat < high - slack)).all(-1)
+
+    def warm(self, dynamics: Dynamics, observations: np.ndarray, actions: np.ndarray) -> State:
+        """The state at the last of `(B, C, D)` flat observations, given `(B, C - 1, A)` actions."""
+        sequences = self.frame.sequences(observations, actions)
+        core = dynamics.start(sequences.history[:, 0]).core
+        for _, _, core in _observe(dynamics, sequences):  # noqa: B007
+            pass
+        return State(sequences.history[:, -1].expand(self.network.members, -1, -1), core)
+
+    def run(
+        self,
+        dynamics: Dynamics,
+        state: State,
+        actions: Iterable[Tensor],
+        generator: torch.Generator | None,
+    ) -> Iterator[tuple[State, Trace, Tensor]]:
+        """Step the ensemble as one under normalised actions, each `(B, A)`.
+
+        Every member is fed the same next observation: the members' mean or, with a generator, a
+        sample from the row's own member. Yields the new state, the trace and the change.
+        """
+        members, batch = state.history.shape[:2]
+        if generator is not None:
+            rows = torch.arange(batch)
+            own = (rows + torch.randint(members, (), generator=generator)) % members
+        for shared in actions:
+            action = shared.expand(members, -1, -1)
+            trace, core = dynamics.predict(state, action)
+            if generator is None:
+                change = trace.mean.mean(0).expand(members, -1, -1)
+            else:
+                change = self.draw(dynamics, trace, generator)[own, rows].expand(members, -1, -1)
+            state = State(dynamics.advance(state.history, action, change), core)
+            yield state, trace, change
+
+    def draw(self, dynamics: Dynamics, trace: Trace, generator: torch.Generator) -> Tensor:
+        """A random change `(E, B, D)` for each member, which leaves discrete columns discrete."""
+        change, scales = dynamics.density(trace).sample(generator), self.frame.scales
+        if not scales.discrete.any():
+            return change
+        before = scales.denormalise(trace.features[..., : self.network.size].numpy())
+        after = before + change.numpy() * scales.change
+        codec = self.observation_codec
+        snapped = np.where(scales.discrete, np.rint(codec.expand(codec.contract(after))), after)
+        return torch.from_numpy(scales.normalise_change(snapped - before).astype(np.float32))
+
+    def _forecast(
+        self, observations: Any, actions: Any, generator: torch.Generator | None, copies: int
+    ) -> Iterator[np.ndarray]:
+        """Each predicted step of `copies` trajectories for each row: `(B, copies, D)`, flat."""
+        context, plan = self._encode(observations, actions)
+        known, last = context.shape[1] - 1, context[:, -1:]
+        if plan.shape[1] <= known:
+            raise InputError(
+                f"{known + 1} observations need more than {known} actions, not {plan.shape[1]}. "
+                "Give the C - 1 actions between them, then one for each step to predict."
+            )
+        if self.on_box(last).any():
+            raise InputError(
+                "The context ends far outside the data that the model was fitted on. "
+                "Check its units and column order, or fit on data that reaches there."
+            )
+        scales, dynamics = self.frame.scales, Dynamics(self.network)
+        state = self.warm(dynamics, context, plan[:, :known])
+        state = State(*(part.repeat_interleave(copies, 1) for part in state))
+        future = torch.from_numpy(scales.normalise_actions(plan[:, known:]).astype(np.float32))
+        each = (action.repeat_interleave(copies, 0) for action in future.unbind(1))
+        moves = scales.moves
+        for after, _, _ in self.run(dynamics, state, each, generator):
+            x = after.history.numpy()[0, :, : len(moves)].reshape(len(last), copies, -1)
+            yield np.where(moves, scales.denormalise(x), last)
+
+    def _encode(self, observations: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Flat `(B, C, D)` observations and `(B, T, A)` actions, checked."""
+        context = self.observation_codec.encode(observations, 2)
+        batch, length = context.shape[:2]
+        if not batch or not length:
+            raise InputError("There are no observations. Give at least one row of at least one.")
+        if not self.action_codec.size and isinstance(actions, int | np.integer):
+            require_count("The number of steps", actions, 0)
+            return context, np.zeros((batch, length - 1 + actions, 0))
+        plan = self.action_codec.encode(actions, 2)
+        if len(plan) != batch:
+            raise InputError(
+                f"Got {batch} rows of observations and {len(plan)} of actions. Make them equal."
+            )
+        return context, plan
+
+
+def _observe(dynamics: Dynamics, sequences: Sequences) -> Iterator[tuple[Sequences, Trace, Tensor]]:
+    """`Dynamics.observe` in pieces of bounded size: each piece, its trace and the core's state."""
+    batch, length = sequences.actions.shape[:2]
+    core, piece = None, max(1, _CHUNK_ROWS // batch)
+    for start in range(0, length, piece):
+        part = sequences.between(start, start + piece)
+        trace, _, states = dynamics.observe(part, core)
+        core = states[-1]
+        yield part, trace, core

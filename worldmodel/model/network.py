@@ -1,0 +1,215 @@
+"""The encoder, core and heads of every ensemble member, on flat normalised tensors.
+
+Tensors lead with the member axis `E`, then the batch.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from worldmodel.cores import CoreSettings
+from worldmodel.cores.base import scan
+from worldmodel.cores.layers import Affine
+from worldmodel.model.frame import Frame, Sequences, history_size
+from worldmodel.model.heads import DensityHead, Mixture, OutcomeHead, Trace
+from worldmodel.settings import require_count
+
+MAX_LAGS = 128
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Everything around the core. Every core gets the same."""
+
+    members: int = 3
+    """The size of the ensemble."""
+    width: int = 64
+    """The hidden width of the encoder and the heads."""
+    components: int = 5
+    """The number of Gaussians in the next observation's density."""
+    lags: int | None = None
+    """How many past steps the encoder and the linear model read. None chooses from the data."""
+    bypass: bool = True
+    """False makes the mean prediction read the core alone, which isolates it for study."""
+
+    def __post_init__(self) -> None:
+        require_count("members", self.members, 1, 32)
+        require_count("width", self.width, 1, 2048)
+        require_count("components", self.components, 1, 64)
+        if self.lags is not None:
+            require_count("lags", self.lags, 0, MAX_LAGS)
+
+
+class State(NamedTuple):
+    """All that the next step depends on."""
+
+    history: Tensor  # (E, B, history size), which starts with the observation
+    core: Tensor  # (E, B, ...)
+
+
+class Network(nn.Module):
+    """The weights. The expected change is a linear model's plus a learned correction."""
+
+    linear: Tensor
+    """`(features + 1, D)`: the least-squares model, with its bias last."""
+    whitening: Tensor
+    """`(features, features)`: decorrelates the features, and drops those that never vary."""
+    residual: Tensor
+    """`(D,)`: the size of the linear model's error, which is the unit of the correction."""
+    step_size: Tensor
+    low: Tensor
+    high: Tensor
+    moves: Tensor
+
+    def __init__(
+        self,
+        frame: Frame,
+        core: CoreSettings,
+        architecture: Architecture,
+        generator: torch.Generator | None,
+    ) -> None:
+        super().__init__()
+        scales, members, width = frame.scales, architecture.members, architecture.width
+        self.members, self.lags, self.bypass = members, frame.lags, architecture.bypass
+        self.size, actions = len(scales.centre), len(scales.action_centre)
+        self.action_size = actions
+        features = history_size(self.size, actions, frame.lags) + actions
+        latent = core.width + width * self.bypass
+
+        self.encoder = Affine(members, features, width, generator)
+        self.skip = Affine(members, features, self.size, generator, gain=0)
+        self.core = core.build(width, members, generator)
+        self.hidden = Affine(members, latent, width, generator)
+        self.out = Affine(members, width, self.size, generator, gain=0)
+        self.density = DensityHead(
+            members, (features, latent, self.size), width, architecture.components, generator
+        )
+        self.outcome = OutcomeHead(members, features + core.width + 2 * self.size, width, generator)
+
+        self.register_buffer("linear", torch.zeros(features + 1, self.size))
+        self.register_buffer("whitening", torch.eye(features))
+        self.register_buffer("residual", torch.ones(self.size))
+        for name in ("step_size", "low", "high", "moves"):
+            self.register_buffer(name, torch.zeros(self.size), persistent=False)
+        self.use(frame)
+
+    def use(self, frame: Frame) -> None:
+        """Take the step sizes and the output box from the frame's scales."""
+        scales = frame.scales
+        self.step_size.copy_(torch.from_numpy(scales.change / scales.spread))
+        self.low.copy_(torch.from_numpy(scales.normalise(scales.low)))
+        self.high.copy_(torch.from_numpy(scales.normalise(scales.high)))
+        self.moves.copy_(torch.from_numpy(scales.moves))
+        # A category's density is a narrow bump, since a spike would make the likelihood infinite.
+        floor = np.where(scales.discrete & scales.moves, 0.02, 1e-6)
+        self.density.min_log_scale.copy_(torch.from_numpy(np.log(floor)))
+
+
+class Dynamics:
+    """A network's equations, with all work on its weights done once.
+
+    Make a new one after the weights change.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.drive, self.recur = network.core.bind()
+        self._hidden = network.hidden.bind()
+        self._encoder = _whitened(network.encoder.weight, network.whitening)
+        skip = _whitened(network.skip.weight * network.residual * network.bypass, network.whitening)
+        self._linear = network.linear[:-1] + skip[0], network.linear[-1] + skip[1]
+        self._out = (network.out.weight[:, :-1] * network.residual).contiguous()
+        self._bias = self._linear[1] + network.out.weight[:, -1:] * network.residual
+        self._inverse_step = (1 / network.step_size).nan_to_num(posinf=0)
+
+    def encode(self, features: Tensor) -> Tensor:
+        """The core's input `u`."""
+        return F.silu(torch.baddbmm(self._encoder[1], features, self._encoder[0]))
+
+    def start(self, history: Tensor) -> State:
+        """The state at a `(B, history size)` history, with nothing known before it."""
+        history = history.expand(self.network.members, -1, -1)
+        inputs = self.encode(F.pad(history, (0, self.network.action_size)))
+        return State(history, self.network.core.initial(inputs))
+
+    def predict(self, state: State, action: Tensor) -> tuple[Trace, Tensor]:
+        """One step under `(E, B, A)` actions: its trace, and the core's next state."""
+        features = torch.cat([state.history, action], -1)
+        inputs = self.encode(features)
+        output, core = self.recur(self.drive(inputs), state.core)
+        return self._trace(features, inputs, output), core
+
+    def advance(self, history: Tensor, action: Tensor, change: Tensor) -> Tensor:
+        """The history after the observation moves by `change`, kept inside the output box."""
+        network = self.network
+        if not network.lags:
+            return torch.addcmul(history, change, network.step_size).clamp(
+                network.low, network.high
+            )
+        block = network.size + network.action_size + 1
+        x, kept, _ = history.split([network.size, (network.lags - 1) * block, block], -1)
+        free = torch.addcmul(x, change, network.step_size)
+        boxed = free.clamp(network.low, network.high)
+        change = torch.addcmul(change, boxed - free, self._inverse_step)
+        known = action.new_zeros(*action.shape[:2], 1)
+        return torch.cat([boxed, change, action, known, kept], -1)
+
+    def observe(
+        self, sequences: Sequences, core: Tensor | None = None
+    ) -> tuple[Trace, Tensor, list[Tensor]]:
+        """Run along real data, from the core state `core` or from a cold start.
+
+        Gives the trace and the core's inputs, whose `T·B` rows are in time-major order, and the
+        core's T + 1 states.
+        """
+        batch = len(sequences.history)
+        features = torch.cat([sequences.history[:, :-1], sequences.actions], -1)
+        features = time_major(features).expand(self.network.members, -1, -1)
+        inputs = self.encode(features)
+        if core is None:
+            core = self.start(sequences.history[:, 0]).core
+        outputs, states = scan(self.recur, self.drive(inputs).split(batch, 1), core)
+        return self._trace(features, inputs, torch.cat(outputs, 1)), inputs, states
+
+    def roll(self, state: State, actions: Tensor) -> Tensor:
+        """Feed each member's mean back under `(B, H, A)` actions: `(E, B, H, D)` observations."""
+        histories = []
+        for action in actions.expand(self.network.members, -1, -1, -1).unbind(2):
+            trace, core = self.predict(state, action)
+            state = State(self.advance(state.history, action, trace.mean), core)
+            histories.append(state.history)
+        return torch.stack(histories, 2)[..., : self.network.size]
+
+    def density(self, trace: Trace) -> Mixture:
+        """The distribution of the change in the observation."""
+        network = self.network
+        linear = trace.features @ network.linear[:-1] + network.linear[-1]
+        return network.density(trace._replace(features=trace.features @ network.whitening), linear)
+
+    def outcome(self, trace: Trace, change: Tensor) -> tuple[Tensor, Tensor]:
+        """The normalised reward and the termination logit of steps that made `change`."""
+        network = self.network
+        after = torch.addcmul(trace.features[..., : network.size], change, network.step_size)
+        memory = trace.latent[..., : network.core.width]
+        parts = [trace.features @ network.whitening, memory, after * network.moves]
+        return network.outcome(torch.cat([*parts, change.expand_as(after) * network.moves], -1))
+
+    def _trace(self, features: Tensor, inputs: Tensor, output: Tensor) -> Trace:
+        latent = torch.cat([output, inputs], -1) if self.network.bypass else output
+        linear = torch.baddbmm(self._bias, features, self._linear[0])
+        mean = torch.baddbmm(linear, F.silu(self._hidden(latent)), self._out)
+        return Trace(features, latent, mean)
+
+
+def time_major(values: Tensor) -> Tensor:
+    """`(B, T, ...)` to `(T·B, ...)`, in the order of the rows of `Dynamics.observe`."""
+    return values.transpose(0, 1).flatten(0, 1)
+
+
+def _whitened(weight: Tensor, whitening: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix and bias of a layer that whitens its input first."""
+    return whitening @ weight[:, :-1], weight[:, -1:]

@@ -1,0 +1,62 @@
+"""The edge between the data's units and the normalised values inside the network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Per-column statistics of the data, in its own units and in float64."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+    change: np.ndarray
+    """The typical size of one step's change. Zero for a column that never moves in an episode."""
+    low: np.ndarray
+    high: np.ndarray
+    """The output box: a generous margin around the data, cut to the declared space."""
+    discrete: np.ndarray
+    """Which columns hold whole numbers or one-hot categories."""
+    action_centre: np.ndarray
+    action_spread: np.ndarray
+    reward: np.ndarray
+    """The rewards' centre, spread, least and greatest imagined value. Empty without rewards."""
+
+    @property
+    def moves(self) -> np.ndarray:
+        """Which observation columns the network predicts. The others are carried along."""
+        return self.change > 0
+
+    @property
+    def rewards_vary(self) -> bool:
+        return len(self.reward) > 0 and self.reward[2] < self.reward[3]
+
+    def resembles(self, other: "Scales") -> bool:
+        """Whether the same columns vary in both, on scales within a factor of 3."""
+        ours, theirs = (
+            np.r_[s.spread, s.change, s.action_spread, s.reward[1:2] * s.rewards_vary]
+            for s in (self, other)
+        )
+        return ours.shape == theirs.shape and bool(
+            ((ours <= 3 * theirs) & (theirs <= 3 * ours)).all()
+        )
+
+    def normalise(self, observations: np.ndarray) -> np.ndarray:
+        return (observations - self.centre) / self.spread
+
+    def denormalise(self, x: np.ndarray) -> np.ndarray:
+        return x * self.spread + self.centre
+
+    def normalise_change(self, change: np.ndarray) -> np.ndarray:
+        return change / np.where(self.moves, self.change, np.inf)
+
+    def normalise_actions(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self.action_centre) / self.action_spread
+
+    def normalise_rewards(self, rewards: np.ndarray) -> np.ndarray:
+        return (rewards - self.reward[0]) / self.reward[1]
+
+    def denormalise_rewards(self, rewards: np.ndarray) -> np.ndarray:
+        centre, spread, low, high = self.reward
+        return np.clip(rewards * spread + centre, low, high)

@@ -1,0 +1,18 @@
+"""Private random generators, so that the caller's global ones stay as they are."""
+
+import numpy as np
+import torch
+
+from worldmodel.settings import require_count
+
+
+def numpy_generator(seed: int | None) -> np.random.Generator:
+    """A generator from a user's seed. None gives a fresh, unrepeatable one."""
+    if seed is not None:
+        require_count("seed", seed, 0)
+    return np.random.default_rng(seed)
+
+
+def torch_generator(rng: np.random.Generator) -> torch.Generator:
+    """A torch generator that is seeded from `rng`."""
+    return torch.Generator().manual_seed(int(rng.integers(2**62)))

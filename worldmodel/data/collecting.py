@@ -49,9 +49,12 @@ class Collector:
         self._owned = self.env is not env
         self._lanes = self.env.num_envs if isinstance(self.env, VectorEnv) else None
         prefix = "single_" if self._lanes else ""
+        declared: list[Any] = [
+            getattr(self.env, prefix + name, None) for name in ("observation_space", "action_space")
+        ]
         try:
-            self.observation_codec = Codec(getattr(self.env, f"{prefix}observation_space", None))  # type: ignore[arg-type]
-            self.action_codec = action_codec(getattr(self.env, f"{prefix}action_space", None))  # type: ignore[arg-type]
+            self.observation_codec = Codec(declared[0])
+            self.action_codec = action_codec(declared[1])
         except InputError:
             self.close()
             raise
@@ -70,7 +73,7 @@ class Collector:
         return min(self._wanted, self._journal.steps)
 
     def run(self, steps: int, policy: Any = None) -> None:
-        """Take `steps` more steps. A policy keeps its memory for as long as it is the one passed."""
+        """Take `steps` more steps. A policy keeps its memory until another one is passed."""
         most = MAX_VALUES // (self.observation_codec.size + self.action_codec.size) - self.steps
         if not isinstance(steps, int | np.integer) or not 1 <= steps <= most:
             raise InputError(f"steps is {steps!r}; give a whole number from 1 to {most:,}")
@@ -90,7 +93,7 @@ class Collector:
         except BaseException as error:
             self._running = False
             error.rollouts = kept = self.rollouts()  # type: ignore[attr-defined]
-            where = f"collection stopped at step {kept.steps + 1}, keeping the {kept.steps} steps before it"
+            where = f"collection stopped at step {kept.steps + 1} and kept {kept.steps} steps"
             if isinstance(error, InputError):
                 error.args = (f"{where}: {error}",)
             else:

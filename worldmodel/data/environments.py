@@ -24,7 +24,7 @@ def make_env(env: EnvLike, /, **kwargs: Any) -> Any:
     if isinstance(env, gym.Env | VectorEnv):
         if kwargs:
             raise InputError(
-                f"cannot pass {', '.join(kwargs)} to an environment that is already made; give its id or a factory"
+                f"cannot pass {', '.join(kwargs)} to an instance; give an id or a factory"
             )
         return env
     source = _resolve(env) if isinstance(env, str) else env
@@ -59,9 +59,7 @@ def _resolve(name: str) -> Any:
     if not all(part.isidentifier() for part in module_name.split(".")) or module_name.endswith(
         ".py"
     ):
-        raise InputError(
-            f"{module_name!r} is not a module name; write it as in `import`, such as my_env:MyEnv-v0"
-        )
+        raise InputError(f"{module_name!r} is not a module name; write it like my_env:MyEnv-v0")
     # A console script lacks the current folder. It stays, since environments import lazily too.
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
@@ -70,7 +68,7 @@ def _resolve(name: str) -> Any:
         module = importlib.import_module(module_name)
     except ImportError as error:
         raise InputError(
-            f"cannot import {module_name!r}: {error}; install it or run from the folder that holds it"
+            f"cannot import {module_name!r}: {error}; install it or run from its folder"
         ) from error
     registered = any(env_id in (spec.id, spec.name) for spec in gym.registry.values())
     return env_id if registered else getattr(module, env_id, env_id)

@@ -188,6 +188,41 @@ class Rollouts:
             action_names,
         )
 
+    @classmethod
+    def from_csv(
+        cls,
+        paths: PathLike | Sequence[PathLike],
+        observations: Sequence[str] | None = None,
+        actions: Sequence[str] | None = None,
+        **options: Any,
+    ) -> "Rollouts":
+        """Rollouts from CSV, TSV or Parquet files: a row holds an observation and the action on it.
+
+        `observations` and `actions` name columns, as do the options `reward`, `episode`,
+        `termination` and `time`. The other options are the fields of `TableOptions`,
+        `observation_space` and `action_space`. Missing values and gaps in time split a record,
+        with a `DataWarning`. `from_csv(other, **rollouts.table)` reads another file the same way.
+        """
+        from worldmodel.data.tables import read_tables
+
+        return read_tables(paths, {"observations": observations, "actions": actions, **options})
+
+    @classmethod
+    def from_minari(cls, dataset: Any, action_space: spaces.Space | None = None) -> "Rollouts":
+        """Rollouts from a local Minari id, a data set's folder or a `MinariDataset`.
+
+        `action_space` replaces the stored one, which is needed if that is unbounded.
+        """
+        from worldmodel.data.minari_datasets import read_minari
+
+        return read_minari(dataset, action_space)
+
+    def to_minari(self, dataset_id: str, **metadata: Any) -> Any:
+        """Write and return a new Minari data set. `metadata` is Minari's: `env`, `author`, ..."""
+        from worldmodel.data.minari_datasets import write_minari
+
+        return write_minari(self, dataset_id, metadata)
+
 
 def concatenate(parts: Sequence[Rollouts]) -> Rollouts:
     """The episodes of all `parts`, in order."""

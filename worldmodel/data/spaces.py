@@ -1,7 +1,7 @@
 """Conversion between members of a Gymnasium space and flat rows of numbers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,6 +90,11 @@ class Codec:
         if len(parts) > 1 and len({part.shape[:-1] for part in parts}) > 1:
             raise InputError(f"the parts of the {self.role} differ in length; make them equal")
         packed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        self.check(packed, lambda index: f" at index {index}" if index else "")
+        return packed
+
+    def check(self, packed: np.ndarray, place: Callable[[list[int]], str]) -> None:
+        """Refuse values that are not finite or not a category. `place` words a leading index."""
         good = (packed >= self._least) & (packed <= self._most)
         if self._strict.size:
             good[..., self._strict] &= np.rint(strict := packed[..., self._strict]) == strict
@@ -104,9 +109,8 @@ class Codec:
             raise InputError(
                 f"{self.role} {self.elements[column]!r} is "
                 f"{f'{packed[(*index, column)]:g}'.replace('nan', 'NaN')}"
-                f"{f' at index {index}' if index else ''}; it must be {wanted}"
+                f"{place(index)}; it must be {wanted}"
             )
-        return packed
 
     def unpack(self, packed: np.ndarray, clip: bool = True) -> Any:
         """`(*lead, elements)` → fresh members."""
@@ -170,7 +174,7 @@ def action_codec(space: spaces.Space, names: Sequence[str] | None = None) -> Cod
     unbounded = np.flatnonzero(np.maximum(-codec.low, codec.high) >= np.finfo(np.float32).max)
     if unbounded.size:
         raise InputError(
-            f"action {codec.names[unbounded[0]]!r} is unbounded; give the action space finite bounds"
+            f"action {codec.names[unbounded[0]]!r} is unbounded; give its space finite bounds"
         )
     return codec
 

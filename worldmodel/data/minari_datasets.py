@@ -1,0 +1,116 @@
+"""Minari data sets, read and written."""
+
+import json
+import os
+import re
+import shutil
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from worldmodel.data.rollouts import Rollouts
+from worldmodel.data.spaces import Codec, action_codec
+from worldmodel.errors import InputError
+
+DATASET_ID = re.compile(r"(?:[-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
+
+
+def data_folder(path: Path) -> Path | None:
+    """The folder with a data set's files, if `path` is it or its parent."""
+    return next((f for f in (path / "data", path) if (f / "metadata.json").is_file()), None)
+
+
+def read_minari(source: Any, action_space: spaces.Space | None) -> Rollouts:
+    """See `Rollouts.from_minari`."""
+    minari = _minari()
+    try:
+        dataset = (
+            source
+            if isinstance(source, minari.MinariDataset)
+            else minari.MinariDataset(_find(source))
+        )
+        action_space = dataset.action_space if action_space is None else action_space
+        Codec(dataset.observation_space), action_codec(action_space)  # refuse before reading
+        episodes = [episode for episode in dataset.iterate_episodes() if len(episode)]
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, AssertionError) as error:
+        reason = " ".join(str(error).split())
+        raise InputError(
+            f"cannot read the Minari data set {source} ({reason}); restore it"
+        ) from error
+    return Rollouts.from_arrays(
+        [episode.observations for episode in episodes],
+        [episode.actions for episode in episodes],
+        [episode.rewards for episode in episodes],
+        [episode.terminations for episode in episodes],
+        dataset.observation_space,
+        action_space,
+    )
+
+
+def write_minari(rollouts: Rollouts, dataset_id: str, metadata: dict[str, Any]) -> Any:
+    """See `Rollouts.to_minari`."""
+    minari = _minari()
+    if not DATASET_ID.fullmatch(dataset_id):
+        raise InputError(f"{dataset_id!r} is not a Minari id; write name-v0 or namespace/name-v0")
+    if rollouts.flat_rewards is None or not rollouts.action_codec.size:
+        raise InputError("Minari needs actions and rewards, which these rollouts lack; use save()")
+    folder = minari.storage.get_dataset_path(dataset_id)
+    if folder.exists():
+        raise InputError(f"the Minari data set {dataset_id} exists; choose another name or version")
+    buffers = [
+        minari.data_collector.EpisodeBuffer(
+            observations=episode.observations,
+            actions=episode.actions,
+            rewards=episode.rewards,
+            terminations=episode.terminations,
+            truncations=(np.arange(length) == length - 1) & ~episode.terminations,
+        )
+        for episode, length in zip(rollouts, rollouts.lengths, strict=True)
+    ]
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r".*is set to None|.*is None")  # optional metadata
+            return minari.create_dataset_from_buffers(
+                dataset_id,
+                buffers,
+                observation_space=rollouts.observation_space,
+                action_space=rollouts.action_space,
+                **metadata,
+            )
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)  # Minari's remains would block the next try
+        raise
+
+
+def _find(source: str | os.PathLike[str]) -> Path:
+    folder = data_folder(Path(source))
+    if folder is None and DATASET_ID.fullmatch(str(source)):
+        folder = data_folder(_minari().storage.get_dataset_path(str(source)))
+    if folder is None:
+        raise InputError(
+            f"there is no local Minari data set {source}; give its folder or run `minari download`"
+        )
+    # Without stored spaces, Minari would import and run the environment that the file names.
+    if not {"observation_space", "action_space"} <= set(
+        json.loads((folder / "metadata.json").read_bytes())
+    ):
+        raise InputError(
+            f"{source} does not store its spaces; "
+            "if you trust it, open it with Minari and pass the data set"
+        )
+    return folder
+
+
+def _minari() -> Any:
+    try:
+        import minari
+    except ImportError as error:
+        raise InputError(
+            "Minari is not installed; run: pip install 'worldmodel[minari]'"
+        ) from error
+    return minari

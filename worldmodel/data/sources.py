@@ -1,0 +1,70 @@
+"""One way in for everything that the command line calls DATA."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from worldmodel import storage
+from worldmodel.data.minari_datasets import DATASET_ID, data_folder
+from worldmodel.data.records import as_paths
+from worldmodel.data.replays import Replay, read_action_log, replay_rollouts
+from worldmodel.data.rollouts import Rollouts, concatenate
+from worldmodel.data.spaces import Codec
+from worldmodel.data.table_files import PARQUET
+from worldmodel.errors import InputError
+from worldmodel.storage import PathLike
+
+
+def open_data(sources: PathLike | Sequence[PathLike], **table: Any) -> Rollouts:
+    """Saved rollouts, run folders, Minari ids or folders, tables or folders of tables, joined.
+
+    `table` holds the options of `Rollouts.from_csv`, and applies to the tables alone.
+    """
+    parts = []
+    for kind, group in groupby(_identify(sources), key=lambda found: found[0]):
+        paths = [path for _, path in group]
+        if kind == "table":
+            parts.append(Rollouts.from_csv(paths, **table))
+        elif kind == "minari":
+            parts += [Rollouts.from_minari(path.as_posix()) for path in paths]
+        else:
+            parts += [Rollouts.load(path) for path in paths]
+    return concatenate(parts)
+
+
+def open_replays(
+    sources: PathLike | Sequence[PathLike],
+    context: int,
+    observation_codec: Codec,
+    action_codec: Codec,
+    **table: Any,
+) -> list[Replay]:
+    """The same sources as records to predict. Tables need only `context` rows of observations."""
+    found = _identify(sources)
+    if all(kind == "table" for kind, _ in found):
+        return read_action_log(
+            [path for _, path in found], context, observation_codec, action_codec, **table
+        )
+    return replay_rollouts(open_data(sources, **table), context)
+
+
+def _identify(sources: PathLike | Sequence[PathLike]) -> list[tuple[str, Path]]:
+    found = []
+    for path in as_paths(sources):
+        if path.is_file():
+            found.append(("table", path))
+        elif saved := [p for p in (path, path / "rollouts") if storage.holds(p, "rollouts")]:
+            found.append(("rollouts", saved[0]))
+        elif data_folder(path) or (not path.exists() and DATASET_ID.fullmatch(path.as_posix())):
+            found.append(("minari", path))
+        elif tables := [
+            f for f in path.glob("[!.]*") if f.suffix.lower() in (".csv", ".tsv", *PARQUET)
+        ]:
+            found += [("table", file) for file in sorted(tables)]
+        else:
+            problem = "holds no data" if path.exists() else "does not exist"
+            raise InputError(
+                f"{path} {problem}; give saved rollouts, a Minari id or folder, or tables"
+            )
+    return found

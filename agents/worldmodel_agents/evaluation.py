@@ -1,0 +1,205 @@
+"""A policy's return, on the real environment and in imagination."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from scipy.special import stdtrit
+
+from worldmodel.data.collecting import Collector
+from worldmodel.data.environments import EnvLike
+from worldmodel.data.rollouts import Rollouts
+from worldmodel.errors import InputError
+from worldmodel.imagination.simulator import Imagination, RewardFunction, Simulator
+from worldmodel.model.model import WorldModel
+from worldmodel.randomness import numpy_generator
+from worldmodel.settings import require_count
+from worldmodel_agents.adapter import make_single
+from worldmodel_agents.isolation import isolated
+
+MAX_EPISODES = 100_000
+STEP_CAP = 1000
+"""Where episodes are cut if the environment states no time limit."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The returns of some episodes."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    capped: int = 0
+    """How many real episodes were cut at the step cap before they ended."""
+    rollouts: Rollouts | None = None
+    """The real episodes."""
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Student's 95% confidence interval for the mean. One episode gives none."""
+        count = len(self.returns)
+        if count < 2:
+            return None
+        half = float(stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / math.sqrt(count))
+        return self.mean - half, self.mean + half
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "mean": self.mean,
+            "interval": self.interval and list(self.interval),
+            "returns": self.returns.tolist(),
+            "lengths": self.lengths.tolist(),
+            "capped": self.capped,
+        }
+
+    def __str__(self) -> str:
+        spread = "95% interval {:.4g} to {:.4g}, ".format(*self.interval) if self.interval else ""
+        cut = f", {self.capped} cut at {self.lengths.max()} steps" if self.capped else ""
+        count = len(self.returns)
+        return f"{self.mean:.4g} ({spread}{count} episode{'s' * (count > 1)}{cut})"
+
+
+def evaluate(
+    policy: Any,
+    env: EnvLike,
+    episodes: int = 20,
+    seed: int = 1000,
+    *,
+    max_steps: int | None = None,
+    deterministic: bool = True,
+    env_kwargs: dict[str, Any] | None = None,
+) -> Evaluation:
+    """Run a policy on the real environment.
+
+    Args:
+        policy: A `Run`, or anything else with SB3's `predict` that works in the real spaces.
+        env: An id, an `Env` or a function that makes one.
+        episodes: How many to run.
+        seed: The first episode's reset seed. Each later one takes the next number.
+        max_steps: Episodes are cut here. None takes the environment's time limit, or else 1,000.
+        deterministic: Passed to `predict`.
+        env_kwargs: For making the environment.
+    """
+    _check(policy, episodes, max_steps)
+    require_count("seed", seed, 0)
+    with isolated(int(seed)):
+        made = make_single(env, env_kwargs or {})
+        try:
+            _require_same_spaces(policy, made)
+            real = _Episodes(made, int(seed), max_steps or time_limit(made) or STEP_CAP)
+            collector, actor = Collector(real), _Fixed(policy, deterministic)
+            while real.ended < episodes:
+                collector.run(1, actor)
+        finally:
+            if made is not env:
+                made.close()
+    rollouts = collector.rollouts()
+    return Evaluation(episode_returns(rollouts), rollouts.lengths, real.capped, rollouts)
+
+
+def evaluate_imagined(
+    policy: Any,
+    model: WorldModel,
+    episodes: int = 500,
+    seed: int = 0,
+    *,
+    max_steps: int | None = None,
+    deterministic: bool = True,
+    reward: RewardFunction | None = None,
+    like: Rollouts | None = None,
+) -> Evaluation:
+    """`evaluate` in imagination, from the states where the data's episodes began.
+
+    To compare with real episodes, give them as `like`, whose first states are then the starts.
+    `max_steps` defaults to the data's episode length. No penalty is applied.
+    """
+    _check(policy, episodes, max_steps)
+    if like is not None:
+        first = like.flat_observations[like.starts + np.arange(len(like))]
+        model = replace(model, starts=replace(model.starts, first=first))
+    simulator = Simulator(model, episodes, Imagination(max_steps, "reset", reward=reward))
+    simulator.seed(numpy_generator(seed))
+    simulator.reset()
+    returns, lengths, running = np.zeros(episodes), np.zeros(episodes, int), np.ones(episodes, bool)
+    actor, state = _Fixed(policy, deterministic), None
+    with isolated(int(seed)):
+        while running.any():
+            observations = model.observation_codec.decode(simulator.observations)
+            actions, state = actor.predict(observations, state, lengths == 0)
+            _, rewards, terminated, truncated = simulator.step(actions)
+            returns += np.where(running, rewards, 0)
+            lengths += running
+            running &= ~(terminated | truncated)
+    return Evaluation(returns, lengths)
+
+
+def episode_returns(rollouts: Rollouts) -> np.ndarray:
+    return np.add.reduceat(np.asarray(rollouts.flat_rewards, np.float64), rollouts.starts)
+
+
+def time_limit(env: gym.Env) -> int | None:
+    """The limit that the environment states, if any."""
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None
+
+
+def _check(policy: Any, episodes: int, max_steps: int | None) -> None:
+    if not hasattr(policy, "predict"):
+        raise InputError(f"Can't evaluate a {type(policy).__name__}. Give a Run or an SB3 policy.")
+    require_count("episodes", episodes, 1, MAX_EPISODES)
+    if max_steps is not None:
+        require_count("max_steps", max_steps, 1)
+
+
+def _require_same_spaces(policy: Any, env: gym.Env) -> None:
+    for name in ("observation_space", "action_space"):
+        ours, theirs = getattr(policy, name, None), getattr(env, name)
+        boxes = isinstance(ours, gym.spaces.Box) and isinstance(theirs, gym.spaces.Box)
+        # A table's bounds are not the environment's, so a Box need only have the same shape.
+        if ours is not None and (ours.shape != theirs.shape if boxes else ours != theirs):
+            found = " ".join(f"{ours}, and the environment's is {theirs}".split())
+            raise InputError(
+                f"The policy's {name} is {found}. Give the Run and the environment it was made for."
+            )
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    """A policy whose `deterministic` is settled."""
+
+    policy: Any
+    deterministic: bool
+
+    def predict(self, observation: Any, state: Any, episode_start: np.ndarray) -> tuple[Any, Any]:
+        return self.policy.predict(
+            observation, state=state, episode_start=episode_start, deterministic=self.deterministic
+        )
+
+
+class _Episodes(gym.Wrapper):
+    """Gives each episode the next seed, cuts it at `cap` steps, and counts those that ended."""
+
+    def __init__(self, env: gym.Env, seed: int, cap: int) -> None:
+        super().__init__(env)
+        self.first_seed, self.cap = seed, cap
+        self.ended = self.capped = self.elapsed = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self.elapsed = 0
+        return self.env.reset(seed=self.first_seed + self.ended)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.elapsed += 1
+        cut = self.elapsed >= self.cap and not (terminated or truncated)
+        self.capped += cut
+        self.ended += bool(terminated or truncated or cut)
+        return observation, reward, terminated, truncated or cut, info

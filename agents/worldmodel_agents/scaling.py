@@ -1,0 +1,112 @@
+"""Puts observations and rewards on the scale that one set of SB3 settings expects."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from torch import Tensor
+
+from worldmodel.imagination.simulator import Imagination, RewardFunction, Simulator
+from worldmodel.model.model import WorldModel
+
+_CLIP = 10.0
+_SAMPLE_ENVS, _SAMPLE_STEPS = 512, 8
+
+
+class Standardise(BaseFeaturesExtractor):
+    """A policy's first layer, so that the policy takes raw observations, also once it is saved."""
+
+    centre: Tensor
+    gain: Tensor
+
+    def __init__(self, observation_space: spaces.Space) -> None:
+        size = spaces.flatdim(observation_space)
+        super().__init__(observation_space, size)
+        is_dict = isinstance(observation_space, spaces.Dict)
+        self.keys = list(observation_space.keys()) if is_dict else None  # type: ignore[attr-defined]
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("gain", torch.ones(size))
+
+    def forward(self, observations: Any) -> Tensor:
+        """SB3's batch, with its categories already one-hot, to `(B, flat columns)`."""
+        if self.keys is not None:
+            observations = torch.cat([observations[key].flatten(1) for key in self.keys], 1)
+        return ((observations.flatten(1) - self.centre) * self.gain).clamp(-_CLIP, _CLIP)
+
+
+def standardise(policy: torch.nn.Module, model: WorldModel) -> None:
+    """Give every `Standardise` in the policy the scales of the model's data."""
+    scales, codec = model.frame.scales, model.observation_codec
+    spread = scales.spread.copy()
+    for start, stop in codec.one_hot:
+        spread[start:stop] = 0.5  # a rare category's own spread would make it a huge input
+    blurred = scales.moves & (np.abs(scales.centre) * np.finfo(np.float32).eps > 0.05 * spread)
+    if blurred.any():
+        warnings.warn(
+            f"SB3 reads observations as float32, which is too coarse for "
+            f"{codec.names[blurred.argmax()]!r}. Subtract that column's offset in the environment.",
+            stacklevel=1,
+        )
+    for module in policy.modules():
+        if isinstance(module, Standardise):
+            module.centre.copy_(torch.from_numpy(scales.centre))
+            module.gain.copy_(torch.from_numpy(1 / spread))
+
+
+def sample_rewards(
+    model: WorldModel, reward: RewardFunction | None, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rewards and terminations of a few random steps from the data's states."""
+    simulator, codec = (
+        Simulator(model, _SAMPLE_ENVS, Imagination(reward=reward)),
+        model.action_codec,
+    )
+    simulator.seed(rng)
+    simulator.reset()
+    rewards, terminations = [], []
+    for _ in range(_SAMPLE_STEPS):
+        flat = rng.uniform(codec.low, codec.high, (_SAMPLE_ENVS, codec.size))
+        step = simulator.step(codec.decode(flat))
+        simulator.reset(step.terminated)
+        rewards.append(step.rewards)
+        terminations.append(step.terminated)
+    return np.concatenate(rewards), np.concatenate(terminations)
+
+
+def reward_scale(
+    model: WorldModel, reward: RewardFunction | None, gamma: float, rng: np.random.Generator
+) -> tuple[float, float, float]:
+    """The arguments of `ScaledRewards`: the rewards' centre, a termination's charge, the spread.
+
+    Taking the centre from every reward lowers every value by `centre / (1 - gamma)`, provided that
+    a termination is charged for the steps after it. The best policy stays the same.
+    """
+    rewards, terminated = sample_rewards(model, reward, rng)
+    centre = float(rewards.mean()) if gamma < 1 else 0.0
+    charge = centre * gamma / (1 - gamma) if gamma < 1 else 0.0
+    spread = float((rewards - charge * terminated).std())
+    if reward is None and model.frame.scales.rewards_vary:
+        spread = max(spread, model.frame.scales.reward[1])  # the sample may miss a rare reward
+    return centre, charge, spread if spread > 1e-9 * abs(centre) else 1.0
+
+
+class ScaledRewards(VecEnvWrapper):
+    """Rewards with a mean near 0 and a spread near 1."""
+
+    def __init__(self, venv: VecEnv, centre: float, charge: float, spread: float) -> None:
+        super().__init__(venv)
+        self.centre, self.charge, self.spread = centre, charge, spread
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        rewards = rewards - self.centre
+        for index in np.flatnonzero(dones):
+            rewards[index] -= self.charge * (not infos[index]["TimeLimit.truncated"])
+        return observations, rewards / self.spread, dones, infos

@@ -161,8 +161,11 @@ def _read_stamps(text: pd.Series, time_format: str | None) -> list[np.ndarray]:
         clock = text.mask(text.str.count(":") == 1, text + ":00")
         return [_seconds(pd.to_timedelta(clock, errors="coerce"))]
     else:
+        # pandas finds no format for "11:59 PM" or "12:00 AM", so show it a morning hour.
+        morning = re.sub(r"\d+(:[\d:.]+ ?)[AP]M", r"10\1AM", first, flags=re.IGNORECASE)
+        orders = (True,) if re.match(r"\d\d?\.\d\d?\.", first) else (False, True)  # 31.01.2024
         with warnings.catch_warnings(action="ignore"):  # pandas warns when only one order fits
-            guesses = {guess_datetime_format(first, dayfirst=order) for order in (False, True)}
+            guesses = {guess_datetime_format(morning, dayfirst=order) for order in orders}
         formats = sorted(guess for guess in guesses if guess) or ["ISO8601"]
     try:
         return [

@@ -4,13 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from worldmodel.data.environments import EnvLike, make_env
 from worldmodel.data.journal import NO_MODE, Journal
+from worldmodel.data.notices import warn
 from worldmodel.data.policies import Actor, Explorer, make_actor
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.spaces import Codec, action_codec
+from worldmodel.data.vectors import autoreset_mode, guarding_final_observations
 from worldmodel.errors import InputError
 
 MAX_VALUES = 2**31  # steps × flat columns
@@ -65,6 +67,7 @@ class Collector:
         self._actor: Actor = self._explorer
         self._wanted = 0
         self._running = False
+        self._finals_differ: set[bool] = set()
         self._observation: Any = None
 
     @property
@@ -86,10 +89,11 @@ class Collector:
         self._policy, self._wanted = policy, self.steps + int(steps)
         advance = self._step_vector if self._lanes else self._step_single
         try:
-            while self._journal.steps < self._wanted:
-                if not self._running:
-                    self._reset()
-                advance()
+            with guarding_final_observations(self.env):
+                while self._journal.steps < self._wanted:
+                    if not self._running:
+                        self._reset()
+                    advance()
         except BaseException as error:
             self._running = False
             error.rollouts = kept = self.rollouts()  # type: ignore[attr-defined]
@@ -99,6 +103,12 @@ class Collector:
             else:
                 error.add_note(f"{where} in this exception's .rollouts")
             raise
+        # Other processes are out of the guard's reach, so there the damage can only be noticed.
+        if self._finals_differ == {False} and isinstance(self.env.unwrapped, AsyncVectorEnv):
+            warn(
+                "every final observation equals the next episode's first; if the environment "
+                "reuses its observation array, return a copy or use another autoreset mode"
+            )
 
     def rollouts(self) -> Rollouts:
         """Everything so far, the episode in progress included."""
@@ -144,13 +154,14 @@ class Collector:
         self._observation, rewards, terminated, truncated, info = self.env.step(
             self.action_codec.unpack(actions)
         )
-        autoreset = _autoreset_mode(self.env)
+        autoreset = autoreset_mode(self.env)
         ended = np.logical_or(terminated, truncated)
         packed = pack(self._observation, 1)
         arrived, modes = packed, _modes(info, len(ended))
         if autoreset is AutoresetMode.SAME_STEP and ended.any():
             arrived = packed.copy()
             arrived[ended] = [pack(info["final_obs"][lane], 0) for lane in np.flatnonzero(ended)]
+            self._finals_differ.add(not np.array_equal(arrived, packed))
             modes = np.where(ended, _modes(info.get("final_info", {}), len(ended)), modes)
 
         real = ~self._ended  # under NEXT_STEP, the step after an ending only resets
@@ -166,12 +177,6 @@ class Collector:
             packed = pack(self._observation, 1)
         if self._starts.any():
             self._episodes[self._starts] = self._journal.begin(packed[self._starts])
-
-
-def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
-    # Gymnasium's vectors may share one metadata dict, so an instance's own attribute comes first.
-    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
 
 def _rewards(rewards: Any, lanes: int) -> np.ndarray:

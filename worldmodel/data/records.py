@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from worldmodel.data.notices import warn
 from worldmodel.data.table_files import Table, read_table
-from worldmodel.data.table_options import TableOptions, warn
+from worldmodel.data.table_options import TableOptions
 from worldmodel.errors import InputError
 
 JITTER = 0.5  # of the time step; a lost sample is a whole step off
@@ -92,6 +93,12 @@ def read_records(
     linked = (np.diff(groups[order]) == 0) & (groups[order[1:]] >= 0)
     terminal = _terminal(table, order, linked, options)
     linked &= ~terminal[:-1]
+    alone = ~np.append(linked, False) & ~np.append(False, linked) & (groups[order] >= 0)
+    if alone.any() and linked.any():
+        warn(
+            f"{path}: left out {alone.sum()} episodes of one row, which hold no step "
+            f"(first: row {table.rows[order[alone.argmax()]]})"
+        )
     if times is not None and linked.any():
         linked, step = _even(path, table.rows[order], np.diff(times[order]), linked, step)
     elif (blank := linked & (np.diff(table.rows[order]) > 1) & (np.diff(order) == 1)).any():
@@ -107,8 +114,10 @@ def _groups(path: Path, table: Table, timed: bool) -> np.ndarray:
     if table.labels is None:
         return np.zeros(len(table.rows), np.int64)
     labels = pd.factorize(table.labels)[0]
+    if labels.max() < 0:
+        raise InputError("the episode column is empty; fill it in or do not name it")
     blocks = np.cumsum(np.diff(labels, prepend=labels[0]) != 0)
-    interleaved = np.median(np.bincount(blocks[labels >= 0]) if (labels >= 0).any() else 1) == 1
+    interleaved = np.median(np.unique_counts(blocks[labels >= 0]).counts) == 1
     if (labels < 0).any():
         row = table.rows[labels.argmin()]
         if interleaved and not timed:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from worldmodel.data.notices import warn
 from worldmodel.data.records import Records, as_paths, naming, read_records, runs
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.spaces import Codec
 from worldmodel.data.table_files import PARQUET
-from worldmodel.data.table_options import TableOptions, warn
+from worldmodel.data.table_options import TableOptions
 from worldmodel.data.tables import SPACE_OPTIONS, gather
 from worldmodel.errors import InputError
 from worldmodel.storage import PathLike

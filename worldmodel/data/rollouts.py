@@ -232,16 +232,13 @@ def concatenate(parts: Sequence[Rollouts]) -> Rollouts:
         raise InputError(
             "cannot join rollouts with rewards and without; give rewards to all or none"
         )
+    observation_codec = _common([part.observation_codec for part in parts])
+    action_codec = _common([part.action_codec for part in parts])
     arrays: dict[str, Any] = {}
     for name in _ARRAYS:
         values = [getattr(part, name) for part in parts]
         arrays[name] = None if any(value is None for value in values) else np.concatenate(values)
-    return Rollouts(
-        _common([part.observation_codec for part in parts]),
-        _common([part.action_codec for part in parts]),
-        **arrays,
-        table=parts[0].table,
-    )
+    return Rollouts(observation_codec, action_codec, **arrays, table=parts[0].table)
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -238,7 +238,7 @@ def _match(
         if found:
             places[name] = found[0]
         elif name not in optional:
-            close = difflib.get_close_matches(name, header, 1)
+            close = difflib.get_close_matches(name, header, 1, cutoff=0.7)
             listed = ", ".join(repr(cell[:40]) for cell in header[:20] if cell) + ", …" * (
                 len(header) > 20
             )
@@ -248,4 +248,4 @@ def _match(
 
 
 def _fold(name: str) -> str:
-    return " ".join(name.lstrip("#").replace("_", " ").split()).casefold()
+    return "".join(name.lstrip("#").replace("_", " ").split()).casefold()

@@ -1,25 +1,11 @@
-"""How a table is read, and how its reader speaks to the user."""
+"""How a table is read."""
 
-import inspect
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from worldmodel.errors import InputError
-
-
-class DataWarning(UserWarning):
-    """Part of the data was split, reordered or left out."""
-
-
-def warn(message: str) -> None:
-    """Warn at the caller's own line."""
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("worldmodel."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, DataWarning, stacklevel=level)
 
 
 @dataclass(frozen=True)

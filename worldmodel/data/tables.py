@@ -8,11 +8,12 @@ import numpy as np
 from gymnasium import spaces
 
 from worldmodel.data.arrays import range_box
+from worldmodel.data.notices import warn
 from worldmodel.data.records import Records, as_paths, naming, read_records, runs
 from worldmodel.data.rollouts import Rollouts, concatenate, ranges
 from worldmodel.data.space_json import space_from_json, space_to_json
 from worldmodel.data.spaces import NO_ACTIONS, Codec, action_codec
-from worldmodel.data.table_options import TableOptions, warn
+from worldmodel.data.table_options import TableOptions
 from worldmodel.errors import InputError
 
 SPACE_OPTIONS = ("observation_space", "action_space")

@@ -20,6 +20,7 @@ _MISSING = ("", "-", "--", "–", "—", "?", "na", "n/a", "nan", "-nan", "nat",
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!")
 _FLAGS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 _SPACERS = " '’\u00a0\u202f"
+_BLOCK = 100_000  # rows of text to convert at once, which bounds the copies
 _OTHER = {".": ",", ",": "."}
 _AMBIGUOUS = re.compile(r"[+−-]?[1-9]\d{0,2}([.,])\d{3}")
 
@@ -108,10 +109,11 @@ class Notation:
             return _seconds(column)
         if pd.api.types.is_numeric_dtype(column) and time_format is None:
             return self.numbers(column)
-        text = self.blank_missing(column)
-        first = next(iter(text.dropna().head(1)), "0")
+        blocks = [column.iloc[at : at + _BLOCK] for at in range(0, len(column), _BLOCK)]
+        first = next((cell for block in blocks for cell in self.blank_missing(block).dropna()), "0")
         if time_format is None and any(re.fullmatch(_pattern(mark, True), first) for mark in ".,"):
-            return self.numbers(text)
+            return np.concatenate([self.numbers(block) for block in blocks])
+        text = pd.concat(map(self.blank_missing, blocks))
         if time_format is None:
             text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
         readings = _read_stamps(text, time_format)

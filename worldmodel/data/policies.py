@@ -44,7 +44,7 @@ class Explorer:
         share = np.where(~whole & (edge < AT_BOUNDS), share.round(), share)
         values = low + share * (high - low + whole)
         values = np.minimum(np.where(whole, np.floor(values), values), high)
-        # P(hold = n) ∝ n^-1.5: half of the holds last one step, and the mean is 3.8.
+        # P(hold = n) ∝ n^-1.5: 45% of the holds last one step, and the mean is 3.8.
         holds = np.arange(1, LONGEST_HOLD + 1)
         durations = self._random.choice(
             holds, (count + 1, lanes), p=holds**-1.5 / (holds**-1.5).sum()

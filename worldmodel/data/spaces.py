@@ -1,7 +1,7 @@
 """Conversion between members of a Gymnasium space and flat rows of numbers."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,16 +90,18 @@ class Codec:
         if len(parts) > 1 and len({part.shape[:-1] for part in parts}) > 1:
             raise InputError(f"the parts of the {self.role} differ in length; make them equal")
         packed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
-        self.check(packed, lambda index: f" at index {index}" if index else "")
+        self.check(packed)
         return packed
 
-    def check(self, packed: np.ndarray, place: Callable[[list[int]], str]) -> None:
-        """Refuse values that are not finite or not a category. `place` words a leading index."""
+    def check(self, packed: np.ndarray, rows: np.ndarray | None = None) -> None:
+        """Refuse values that are not finite or not a category. `rows` numbers a table's rows."""
         good = (packed >= self._least) & (packed <= self._most)
         if self._strict.size:
             good[..., self._strict] &= np.rint(strict := packed[..., self._strict]) == strict
         if not good.all():
             *index, column = np.argwhere(~good)[0].tolist()
+            place = f" at index {index}" if index else ""
+            place = place if rows is None else f" in row {rows[index[0]]}"
             low, high = self._least[column], self._most[column]
             wanted = (
                 f"a whole number from {low:.0f} to {high:.0f}"
@@ -109,7 +111,7 @@ class Codec:
             raise InputError(
                 f"{self.role} {self.elements[column]!r} is "
                 f"{f'{packed[(*index, column)]:g}'.replace('nan', 'NaN')}"
-                f"{place(index)}; it must be {wanted}"
+                f"{place}; it must be {wanted}"
             )
 
     def unpack(self, packed: np.ndarray, clip: bool = True) -> Any:

@@ -1,5 +1,6 @@
 """The named columns of one CSV, TSV or Parquet file."""
 
+import array
 import csv
 import difflib
 import itertools
@@ -61,22 +62,22 @@ def read_table(path: Path, options: TableOptions, optional: Collection[str | Non
 
 
 def _gather(chunks: Iterator[tuple[pd.DataFrame, Notation]], options: TableOptions) -> Table:
-    rows: list[np.ndarray] = []
-    numbers: dict[str, list[np.ndarray]] = {}
+    # These grow in place. Lists of chunks would leave as much memory again with the allocator.
+    rows = array.array("q")
+    numbers: dict[str, array.array] = {}
     written: dict[str | None, list[pd.Series]] = {}
-    count = 0
     for frame, notation in chunks:
-        count += len(frame)
-        _check_size(count, options)
-        rows.append(frame.index.to_numpy())
+        rows.frombytes(frame.index.to_numpy(np.int64).tobytes())
+        _check_size(len(rows), options)
         for name in frame.columns:
             if name in (options.episode, options.time):
                 written.setdefault(name, []).append(frame[name].copy())
             else:
-                numbers.setdefault(name, []).append(notation.numbers(frame[name]))
-    if not count:
+                values = notation.numbers(frame[name])
+                numbers.setdefault(name, array.array("d")).frombytes(values.tobytes())
+    if not rows:
         raise InputError("there are no rows under the header; give a table with data")
-    joined = {name: np.concatenate(numbers.pop(name)) for name in list(numbers)}
+    joined = {name: np.asarray(values) for name, values in numbers.items()}
     labels, stamps = (
         pd.concat(written.pop(name)) if name in written else None
         for name in (options.episode, options.time)
@@ -85,7 +86,8 @@ def _gather(chunks: Iterator[tuple[pd.DataFrame, Notation]], options: TableOptio
         joined[options.time] = notation.times(stamps, options.time_format)
     if labels is not None and not pd.api.types.is_numeric_dtype(labels):
         labels = labels.astype(TEXT).str.strip().replace("", pd.NA)
-    return Table(np.concatenate(rows), joined, labels, stamps)
+    pa.default_memory_pool().release_unused()
+    return Table(np.asarray(rows), joined, labels, stamps)
 
 
 def _check_size(rows: int, options: TableOptions) -> None:

@@ -18,6 +18,8 @@ from worldmodel.errors import InputError
 
 SPACE_OPTIONS = ("observation_space", "action_space")
 
+_BLOCK = 2**16  # rows to copy at once
+
 
 def read_tables(sources: Any, given: dict[str, Any]) -> Rollouts:
     """See `Rollouts.from_csv`."""
@@ -43,12 +45,13 @@ def gather(
     records: Records, names: Sequence[str], index: np.ndarray, codec: Codec | None = None
 ) -> np.ndarray:
     """Packed `(len(index), len(names))` values of these ordered rows, checked against `codec`."""
-    places = records.order[index]
     packed = np.empty((len(index), len(names)))
-    for at, name in enumerate(names):
-        packed[:, at] = records.table.numbers[name][places]
-    if codec is not None:
-        codec.check(packed, lambda where: f" in row {records.row(index[where[0]])}")
+    for start in range(0, len(index), _BLOCK):
+        block, places = packed[start : start + _BLOCK], records.order[index[start : start + _BLOCK]]
+        for at, name in enumerate(names):
+            block[:, at] = records.table.numbers[name][places]
+        if codec is not None:
+            codec.check(block, records.table.rows[places])
     return packed
 
 
@@ -70,12 +73,15 @@ def _rollouts(
     starts, lengths = runs(records.without_missing(sides))
     if not len(starts):
         raise InputError("no two rows follow one another; give each episode at least 2 rows")
-    steps, ends = ranges(starts, lengths), starts + lengths
+    ends = starts + lengths
 
     if observation_space is None:
         observation_space = spaces.Box(-np.inf, np.inf, (len(options.observations),), np.float64)
     observer = Codec(observation_space, options.observations)
     observations = gather(records, options.observations, ranges(starts, lengths + 1), observer)
+    for name in options.observations:
+        del records.table.numbers[name]  # on a large table this sets the peak memory
+    steps = ranges(starts, lengths)
     actor = None if action_space is None else action_codec(action_space, options.actions)
     actions = gather(records, options.actions, steps + acting, actor)
     if actor is None:

@@ -1,0 +1,40 @@
+"""CPU time and peak memory of reading a large table: python read_table.py [ROWS]."""
+
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from worldmodel.data.rollouts import Rollouts
+
+OBSERVATIONS, ACTIONS, BLOCK = list("abcdefg"), ["u", "v"], 50_000
+
+
+def write(path: Path, rows: int) -> None:
+    """A time column and nine of noise with six decimals, in blocks so as not to set the peak."""
+    random = np.random.default_rng(0)
+    schema = pa.schema([(name, pa.float64()) for name in ("t", *OBSERVATIONS, *ACTIONS)])
+    with pyarrow.csv.CSVWriter(path, schema) as writer:
+        for start in range(0, rows, BLOCK):
+            times = np.arange(start, min(start + BLOCK, rows)) / 100
+            writer.write(
+                pa.table([times, *random.normal(size=(9, len(times))).round(6)], schema=schema)
+            )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "log.csv"
+        write(file, int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000)
+        began = time.process_time()
+        rollouts = Rollouts.from_csv(file, OBSERVATIONS, ACTIONS, time="t")
+        print(
+            f"{rollouts.steps:,} steps from {file.stat().st_size / 1e9:.2f} GB "
+            f"in {time.process_time() - began:.1f} s of CPU; "
+            f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
+        )

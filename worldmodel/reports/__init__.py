@@ -1,0 +1,37 @@
+"""Self-contained HTML pages from plain blocks."""
+
+from worldmodel.reports.blocks import (
+    Badge,
+    Banner,
+    Block,
+    Chart,
+    Section,
+    Table,
+    Text,
+    Tile,
+    Tiles,
+    format_value,
+)
+from worldmodel.reports.charts import COLOURS, GREY, INK
+from worldmodel.reports.files import json_text, write_text
+from worldmodel.reports.page import render_page, write_page
+
+__all__ = [
+    "COLOURS",
+    "GREY",
+    "INK",
+    "Badge",
+    "Banner",
+    "Block",
+    "Chart",
+    "Section",
+    "Table",
+    "Text",
+    "Tile",
+    "Tiles",
+    "format_value",
+    "json_text",
+    "render_page",
+    "write_page",
+    "write_text",
+]

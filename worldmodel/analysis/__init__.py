@@ -1,0 +1,1 @@
+"""Certificates and the stability report: how far a model can be trusted."""

@@ -2,6 +2,7 @@
 
 from worldmodel_agents.adapter import adapt
 from worldmodel_agents.evaluation import Evaluation, evaluate, evaluate_imagined
+from worldmodel_agents.offline import train_offline
 from worldmodel_agents.plan import Learning
 from worldmodel_agents.run import Run, load_run
 from worldmodel_agents.training import train
@@ -17,4 +18,5 @@ __all__ = [
     "evaluate_imagined",
     "load_run",
     "train",
+    "train_offline",
 ]

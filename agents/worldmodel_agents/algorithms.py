@@ -108,7 +108,7 @@ def build(
     kind: type[BaseAlgorithm], adapter: Adapter, num_envs: int, gamma: float, own: dict[str, Any]
 ) -> BaseAlgorithm:
     """An untrained algorithm, with the user's `own` arguments on top. It has no environment yet."""
-    arguments = _defaults(kind, adapter) | {"gamma": gamma} | own
+    arguments: dict[str, Any] = _defaults(kind, adapter) | {"gamma": gamma} | own
     stand_in = DummyVecEnv([lambda: _Spaces(adapter)] * num_envs)
     try:
         arguments["policy_kwargs"] = _network(own.get("policy_kwargs") or {})

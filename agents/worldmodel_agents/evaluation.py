@@ -17,6 +17,7 @@ from worldmodel.model.model import WorldModel
 from worldmodel.randomness import numpy_generator
 from worldmodel.settings import require_count
 from worldmodel_agents.adapter import make_single
+from worldmodel_agents.episodes import episode_returns, first_observations
 from worldmodel_agents.isolation import isolated
 
 MAX_EPISODES = 100_000
@@ -92,7 +93,7 @@ def evaluate(
         try:
             _require_same_spaces(policy, made)
             real = _Episodes(made, int(seed), max_steps or time_limit(made) or STEP_CAP)
-            collector, actor = Collector(real), _Fixed(policy, deterministic)
+            collector, actor = Collector(real), Settled(policy, deterministic)
             while real.ended < episodes:
                 collector.run(1, actor)
         finally:
@@ -119,14 +120,26 @@ def evaluate_imagined(
     `max_steps` defaults to the data's episode length. No penalty is applied.
     """
     _check(policy, episodes, max_steps)
-    if like is not None:
-        first = like.flat_observations[like.starts + np.arange(len(like))]
-        model = replace(model, starts=replace(model.starts, first=first))
-    simulator = Simulator(model, episodes, Imagination(max_steps, "reset", reward=reward))
+    first = model.starts.first if like is None else first_observations(like)
+    imagination = Imagination(max_steps, reward=reward)
+    return imagine(Settled(policy, deterministic), model, imagination, first, episodes, seed)
+
+
+def imagine(
+    actor: Any,
+    model: WorldModel,
+    imagination: Imagination,
+    first: np.ndarray,
+    episodes: int,
+    seed: int,
+) -> Evaluation:
+    """Imagined episodes that begin at random rows of the flat observations `first`."""
+    model = replace(model, starts=replace(model.starts, first=first))
+    simulator = Simulator(model, episodes, replace(imagination, start="reset"))
     simulator.seed(numpy_generator(seed))
     simulator.reset()
     returns, lengths, running = np.zeros(episodes), np.zeros(episodes, int), np.ones(episodes, bool)
-    actor, state = _Fixed(policy, deterministic), None
+    state = None
     with isolated(int(seed)):
         while running.any():
             observations = model.observation_codec.decode(simulator.observations)
@@ -136,10 +149,6 @@ def evaluate_imagined(
             lengths += running
             running &= ~(terminated | truncated)
     return Evaluation(returns, lengths)
-
-
-def episode_returns(rollouts: Rollouts) -> np.ndarray:
-    return np.add.reduceat(np.asarray(rollouts.flat_rewards, np.float64), rollouts.starts)
 
 
 def time_limit(env: gym.Env) -> int | None:
@@ -172,7 +181,7 @@ def _require_same_spaces(policy: Any, env: gym.Env) -> None:
 
 
 @dataclass(frozen=True)
-class _Fixed:
+class Settled:
     """A policy whose `deterministic` is settled."""
 
     policy: Any

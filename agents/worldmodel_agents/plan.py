@@ -73,7 +73,7 @@ class Learning:
                 "core": core.name,
                 "core_settings": core,
                 "num_envs": algorithm.n_envs,
-                "gamma": algorithm.gamma,  # type: ignore[attr-defined]
+                "gamma": agent.gamma,
             }
         )
 

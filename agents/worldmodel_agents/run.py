@@ -17,12 +17,14 @@ from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
 from worldmodel.model.files import load
 from worldmodel.model.model import WorldModel
+from worldmodel.reports import json_text, write_text
 from worldmodel_agents import algorithms
 from worldmodel_agents.adapter import Adapter
 from worldmodel_agents.agent import Agent
 from worldmodel_agents.description import restore
 from worldmodel_agents.evaluation import Evaluation
 from worldmodel_agents.isolation import isolated
+from worldmodel_agents.report import write_report
 
 _PACKAGES = ("worldmodel", "gymnasium", "numpy", "stable-baselines3", "torch")
 _SHAPING = ("policy", "policy_kwargs", "use_sde")
@@ -43,6 +45,8 @@ class Run:
     """The real episodes at the end, if there were any."""
     imagined: Evaluation | None = None
     """The same policy's episodes in imagination."""
+    held_out: Rollouts | None = None
+    """Real steps that the model was not fitted on. They are not saved."""
 
     @property
     def policy(self) -> BaseAlgorithm:
@@ -120,7 +124,8 @@ def write_agent(run: Run, folder: Path) -> None:
 
 def write_results(run: Run, folder: Path) -> None:
     """Write the metrics and the report."""
-    (folder / "metrics.json").write_text(json.dumps(run.metrics, indent=1) + "\n", encoding="utf-8")
+    write_text(folder / "metrics.json", json_text(run.metrics))
+    write_report(run, folder / "report.html")
 
 
 def load_run(

@@ -80,18 +80,22 @@ def sample_rewards(
 def reward_scale(
     model: WorldModel, reward: RewardFunction | None, gamma: float, rng: np.random.Generator
 ) -> tuple[float, float, float]:
-    """The arguments of `ScaledRewards`: the rewards' centre, a termination's charge, the spread.
-
-    Taking the centre from every reward lowers every value by `centre / (1 - gamma)`, provided that
-    a termination is charged for the steps after it. The best policy stays the same.
-    """
+    """The arguments of `ScaledRewards`: the rewards' centre, a termination's charge, the spread."""
     rewards, terminated = sample_rewards(model, reward, rng)
     centre = float(rewards.mean()) if gamma < 1 else 0.0
-    charge = centre * gamma / (1 - gamma) if gamma < 1 else 0.0
+    charge = termination_charge(centre, gamma)
     spread = float((rewards - charge * terminated).std())
     if reward is None and model.frame.scales.rewards_vary:
         spread = max(spread, model.frame.scales.reward[1])  # the sample may miss a rare reward
     return centre, charge, spread if spread > 1e-9 * abs(centre) else 1.0
+
+
+def termination_charge(centre: float, gamma: float) -> float:
+    """What the steps after a termination would have lost to centring.
+
+    With it, centring lowers every value by `centre / (1 - gamma)`, so the best policy is the same.
+    """
+    return centre and centre * gamma / (1 - gamma)
 
 
 class ScaledRewards(VecEnvWrapper):

@@ -24,10 +24,10 @@ from worldmodel_agents.adapter import Adapter, make_single
 from worldmodel_agents.agent import Agent
 from worldmodel_agents.algorithms import Algo
 from worldmodel_agents.description import describe
+from worldmodel_agents.episodes import episode_returns
 from worldmodel_agents.evaluation import (
     MAX_EPISODES,
     STEP_CAP,
-    episode_returns,
     evaluate,
     evaluate_imagined,
     time_limit,
@@ -36,7 +36,7 @@ from worldmodel_agents.isolation import isolated, settled_seed
 from worldmodel_agents.plan import Learning, learning_from, round_ends
 from worldmodel_agents.run import Run, conclude, write_agent, write_results
 
-_REFIT = {"updates": 150, "horizon": 4, "context": 4, "batch": 48}
+_REFIT: dict[str, Any] = {"updates": 150, "horizon": 4, "context": 4, "batch": 48}
 _LAST_ROUND = 2.5
 """The last round's model and policy are the ones returned, so they train this much longer."""
 
@@ -128,10 +128,10 @@ def train(
                     max_steps=eval_max_steps,
                     env_kwargs=env_kwargs,
                 )
-            tested = run.evaluation.rollouts if run.evaluation else None
-            length = loop.episode_length(tested)
+                run.held_out = run.evaluation.rollouts
+            length = loop.episode_length(run.held_out)
             run.imagined = evaluate_imagined(
-                run, run.model, seed=seed, max_steps=length, like=tested
+                run, run.model, seed=seed, max_steps=length, like=run.held_out
             )
             conclude(run, time.perf_counter() - started)
             if out is not None:
@@ -160,7 +160,7 @@ class Loop:
         with ExitStack() as stack:
             hidden = None if progress is None else not progress
             bar = stack.enter_context(tqdm(total=len(self.ends), unit="round", disable=hidden))
-            writer = out and stack.enter_context(SummaryWriter(str(out / "tensorboard")))
+            writer = stack.enter_context(SummaryWriter(str(out / "tensorboard"))) if out else None
             while len(state.rounds) < len(self.ends):
                 self.play(state, out)
                 record = state.rounds[-1]
@@ -168,8 +168,9 @@ class Loop:
                     real_steps=record["real_steps"], imagined_return=record["imagined_return"]
                 )
                 bar.update()
-                for name, value in record.items() if writer else ():
-                    writer.add_scalar(f"round/{name}", value, record["real_steps"])
+                if writer is not None:
+                    for name, value in record.items():
+                        writer.add_scalar(f"round/{name}", value, record["real_steps"])
         return state
 
     def play(self, state: State, out: Path | None) -> None:
@@ -177,7 +178,8 @@ class Loop:
         number, learning, started = len(state.rounds), self.learning, time.perf_counter()
         rng = np.random.default_rng([self.seed, number])
         seeds = rng.integers(2**31, size=3).tolist()
-        effort = _LAST_ROUND if number == len(self.ends) - 1 else 1
+        last = number == len(self.ends) - 1
+        effort = _LAST_ROUND if last else 1
         with isolated(seeds[0]):
             known = self.collector.steps
             # Until some outcome differs from the others, a policy has nothing to aim for.
@@ -201,7 +203,8 @@ class Loop:
             length = self.episode_length()
             state.agent = agent = state.agent or learning.agent(self.adapter, length)
             steps = learning.steps(agent, effort)
-            agent.practise(model, Imagination(min(learning.horizon, length)), steps, rng)
+            imagination = Imagination(min(learning.horizon, length))
+            agent.practise(model, imagination, steps, rng, length if last else None)
         imagined = evaluate_imagined(agent, model, 32, seeds[2], max_steps=length)
         state.rounds.append(
             {

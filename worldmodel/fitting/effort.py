@@ -22,7 +22,7 @@ class FitSettings:
     """The number of real steps that each window reads first."""
     batch: int = 32
     """The number of windows in an update."""
-    learning_rate: float = 0.01
+    learning_rate: float = 0.015
     weight_decay: float = 0.0
     holdout: float = 0.1
     """The share of the steps that each member holds out for early stopping."""

@@ -10,12 +10,13 @@ import torch
 from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
-from worldmodel.fitting.descent import descend
+from worldmodel.fitting.descent import Objective, descend
 from worldmodel.fitting.effort import resolve
 from worldmodel.fitting.linear import choose_lags, fit_linear
 from worldmodel.fitting.measure import measure_scales
 from worldmodel.fitting.monitor import monitor
-from worldmodel.fitting.objectives import ClosedLoop, Readout
+from worldmodel.fitting.closed_loop import ClosedLoop
+from worldmodel.fitting.readout import DensityReadout, OutcomeReadout, cache_traces
 from worldmodel.fitting.record import Record
 from worldmodel.model.frame import Frame
 from worldmodel.model.model import WorldModel
@@ -66,25 +67,21 @@ def fit(
     resumed = warm_start and _resume(warm_start, scales, core, architecture)
     frame, network = resumed or _begin(record, scales, core, architecture, rng)
 
-    with torch.enable_grad():
-        sizes = training.batch, training.context, training.horizon
-        with monitor("dynamics", training.updates, progress, log_dir) as report:
-            objective = ClosedLoop(network, frame, record, *sizes, rng)
-            rates = training.learning_rate, training.weight_decay
-            parameters = list(network.parameters())
-            descend(parameters, objective, training.updates, *rates, report, not resumed)
+    def train(stage: str, part: torch.nn.Module, objective: Objective, updates: int) -> None:
+        rates = training.learning_rate, training.weight_decay
+        seen_held_out = bool(resumed) and part is network
+        with torch.enable_grad(), monitor(stage, updates, progress, log_dir) as report:
+            descend(list(part.parameters()), objective, updates, *rates, report, not seen_held_out)
 
-        readout, updates = (
-            Readout(network, frame, record, rng),
-            min(training.updates // 3 + 1, _READOUT_UPDATES),
-        )
-        heads: dict[str, torch.nn.Module] = {"density": network.density}
-        if record.terminates or scales.rewards_vary:
-            heads["outcome"] = network.outcome
-        for name, head in heads.items():
-            readout.density = head is network.density
-            with monitor(name, updates, progress, log_dir) as report:
-                descend(list(head.parameters()), readout, updates, *rates, report)
+    sizes = training.batch, training.context, training.horizon
+    train("dynamics", network, ClosedLoop(network, frame, record, *sizes, rng), training.updates)
+    cache = cache_traces(network, frame, record, rng)
+    updates = min(training.updates // 3 + 1, _READOUT_UPDATES)
+    density = DensityReadout(network, record, cache, rng)
+    train("density", network.density, density, updates)
+    density.calibrate()
+    if record.terminates or scales.rewards_vary:
+        train("outcome", network.outcome, OutcomeReadout(network, frame, record, cache, rng), updates)
 
     return WorldModel(
         observation_codec=rollouts.observation_codec,
@@ -108,14 +105,22 @@ def _begin(
     rng: np.random.Generator,
 ) -> tuple[Frame, Network]:
     """A new network, whose prediction is the least-squares linear model's."""
-    linear = fit_linear(record, scales, architecture.lags or 0, rng)
+    linear = fit_linear(record, scales, architecture.lags or 0, architecture.components - 1, rng)
     frame = Frame(scales, linear.backcast)
     network = Network(frame, core, architecture, torch_generator(rng))
     network.whitening.copy_(torch.from_numpy(linear.whitening))
     if architecture.bypass:
         network.linear.copy_(torch.from_numpy(linear.weights))
         network.residual.copy_(torch.from_numpy(linear.residual))
-    network.density.unit.copy_(network.residual)
+    # The first component lies on the mean. Those that no expert takes start as the linear model.
+    density, taken = network.density, slice(1, 1 + len(linear.experts.shares))
+    density.experts[:] = torch.from_numpy(linear.weights).unsqueeze(1)
+    density.unit[:] = network.residual
+    density.prior[1:] = -5
+    if architecture.components > 1:
+        weights, unit, shares = map(torch.from_numpy, linear.experts)
+        density.experts[:, taken], density.unit[taken] = weights.transpose(0, 1), unit
+        density.prior[taken] = shares.log()
     return frame, network
 
 
@@ -132,11 +137,12 @@ def _resume(
     )
     network = copy.deepcopy(model.network)
     network.use(frame)
+    network.density.widening.zero_()
     return frame, network
 
 
 def _sample_starts(record: Record, lags: int, rng: np.random.Generator) -> Starts:
-    first, length = record.tiles(128 + 8 * lags, _START_STEPS, rng, notable=16)
+    first, length = record.tiles(lags, _START_STEPS, rng, notable=16)
     offsets, age = np.arange(length), record.age(first)[:, None]
     real = first[:, None] + offsets < record.ends[record.episode(first)][:, None]
     usable = real & ((age == 0) | (offsets >= min(lags + 4 * (lags > 0), length - 1)))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from worldmodel.errors import InputError
+from worldmodel.fitting.experts import Experts, fit_experts
 from worldmodel.fitting.record import Record
 from worldmodel.model.frame import history_size, stack_lags
 from worldmodel.model.scales import Scales
@@ -14,18 +15,20 @@ import os
 _CANDIDATES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MAX_AUTOMATIC_FEATURES = 256
 _MAX_BACKCAST_ENTRIES = 10**8
-_MAX_ROWS = 20_000
+_MAX_ROWS, _RUN = 20_000, 25
 _RANDOM_FEATURES = 256
-_WHITENING_FLOOR = float(os.environ.get("WF", 0.01))
+_LEAST_RESIDUAL = 0.01
+_WHITENING_FLOOR = float(os.environ.get("WF", 1))
 
 
 class LinearModel(NamedTuple):
-    """See `Network` for the first three, and `Frame` for the last."""
+    """See `Network` for the first three, `Frame` for the next, and `DensityHead` for the last."""
 
     weights: np.ndarray
     whitening: np.ndarray
     residual: np.ndarray
     backcast: np.ndarray
+    experts: Experts
 
 
 def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int:
@@ -69,7 +72,7 @@ def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int
     return candidates[int(np.argmax(lagged <= 1.01 * lagged.min()))]
 
 
-def fit_linear(record: Record, scales: Scales, lags: int, rng: np.random.Generator) -> LinearModel:
+def fit_linear(record: Record, scales: Scales, lags: int, experts: int, rng: np.random.Generator) -> LinearModel:
     """The least-squares model of the change, and the statistics of its features."""
     size, actions = len(scales.centre), len(scales.action_centre)
     if lags >= record.rollouts.lengths.max():
@@ -84,7 +87,7 @@ def fit_linear(record: Record, scales: Scales, lags: int, rng: np.random.Generat
 
     slopes = _ridge(centred, change - change.mean(0))
     weights = np.r_[slopes, [change.mean(0) - mean @ slopes]]
-    residual = (change - centred @ slopes).std(0)
+    errors = change - change.mean(0) - centred @ slopes
 
     flags = [history_size(size, actions, block + 1) - 1 for block in range(lags)]
     floored = covariance + _WHITENING_FLOOR * np.eye(len(mean))
@@ -102,7 +105,15 @@ def fit_linear(record: Record, scales: Scales, lags: int, rng: np.random.Generat
         ]
         fill[-1, known:] = mean[known:width] - mean[:known] @ fill[:known, known:]
         fill[-1, flags[count:]] = 1
-    return LinearModel(weights, whitening, np.maximum(residual, 0.01), backcast)
+
+    # Experts read the present alone, unless they do far better with the linear model's use of lags.
+    present = np.eye(len(weights))[:, np.r_[:size, width : width + actions + 1]]
+    mixture = _experts(features, change, present, experts)
+    if lags:
+        lagged = _experts(features, change, np.c_[present, weights], experts)
+        mixture = lagged if lagged.log_scale < mixture.log_scale - 0.25 else mixture
+    residual = np.maximum(errors.std(0), _LEAST_RESIDUAL)
+    return LinearModel(weights, whitening, residual, backcast, mixture._replace(weights=full))
 
 
 def _rows(
@@ -111,7 +122,10 @@ def _rows(
     """The history, action and change at a sample of the steps that have `lags` steps before them."""
     usable = np.maximum(record.rollouts.lengths - lags, 0)
     ends = np.cumsum(usable)
-    picked = rng.choice(ends[-1], min(ends[-1], _MAX_ROWS), replace=False)
+    runs = -(-ends[-1] // _RUN)
+    first = _RUN * rng.choice(runs, min(runs, _MAX_ROWS // _RUN), replace=False)
+    picked = (first[:, None] + np.arange(_RUN)).ravel()
+    picked = picked[picked < ends[-1]]
     episode = np.searchsorted(ends, picked, side="right")
     steps = record.ends[episode] - (ends[episode] - picked)
     return tuple(array[:, 0] for array in stack_lags(scales, lags, *record.raw(steps, 1, lags)))
@@ -141,4 +155,7 @@ def _ridge(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     kept = values**2 / (values**2 + ridges)
     errors = unexplained + np.square(1 - kept) @ np.square(projected)
     best = np.argmin(errors / np.maximum(rows - 1 - kept.sum(1, keepdims=True), 1e-3) ** 2, axis=0)
-    return right.T @ (projected * (values / (values**2 + ridges[best])).T)
+    # Nor may a direction with almost no variance buy a slight gain with huge slopes, which make a
+    # closed loop explode. Exact data have no error, so this leaves them alone.
+    ridge = np.maximum(ridges[best], 1e-3 * errors.min(0)[:, None])
+    return right.T @ (projected * (values / (values**2 + ridge)).T)

@@ -12,6 +12,7 @@ from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics
 
 _TINY = 1e-14
+_WIDENINGS = (0.0, 0.15, 0.4, 0.8, 1.4, 2.2)
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -39,6 +40,20 @@ def density_loss(dynamics: Dynamics, trace: Trace, change: Tensor, weights: Tens
     moves = dynamics.network.moves
     nats = -dynamics.density(trace).log_density(change, moves)
     return weighted_mean(nats, weights) / moves.sum().clamp(min=1)
+
+
+def calibration(
+    dynamics: Dynamics, trace: Trace, change: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The least `density_loss` that widening all scales by one factor gives, and the factor's log.
+
+    Errors on held-out steps exceed those on the steps trained on, most of all with little data.
+    """
+    moves, mixture = dynamics.network.moves, dynamics.density(trace)
+    wider = (mixture._replace(log_scales=mixture.log_scales + shift) for shift in _WIDENINGS)
+    nats = torch.stack([weighted_mean(-m.log_density(change, moves), weights) for m in wider])
+    least, index = nats.min(0)
+    return least / moves.sum().clamp(min=1), torch.tensor(_WIDENINGS)[index]
 
 
 def outcome_loss(

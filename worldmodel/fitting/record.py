@@ -4,11 +4,18 @@ episodes."""
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.model.frame import Frame, Sequences
+from worldmodel.model.frame import Frame, Sequences, floats
+from worldmodel.model.scales import Scales
 
 _FEW_EVENTS = 30
+
+
+def stretch(lags: int) -> int:
+    """A run of steps so long that its cold start is a small part of it."""
+    return 128 + 8 * lags
 
 
 class Windows(NamedTuple):
@@ -44,7 +51,7 @@ class Record:
 
         folds = round(1 / holdout) if holdout else 0
         self._folds = folds if self.steps >= 3 * folds else 0
-        self._block = int(np.clip(self.steps // (3 * max(folds, 1)), 1, 256))
+        self._block = int(np.clip(self.steps // max(folds, 1), 1, 256))
         self._fold_of_member = (np.arange(members) * max(folds // members, 1) + 1) % max(folds, 1)
 
     def usual_length(self) -> int:
@@ -74,6 +81,14 @@ class Record:
         end = self.ends[self.episode(first)][:, None]
         return Windows(sequences, np.minimum(steps, end - 1), steps < end)
 
+    def outcomes(self, scales: Scales, steps: np.ndarray) -> tuple[Tensor | None, Tensor | None]:
+        """The normalised rewards and the terminations at `steps`, each None if it never varies."""
+        rewards = self.rollouts.flat_rewards if scales.rewards_vary else None
+        return (
+            None if rewards is None else floats(scales.normalise_rewards(rewards[steps])),
+            floats(self.terminal[steps]) if self.terminates else None,
+        )
+
     def trains_on(self, steps: np.ndarray) -> np.ndarray:
         """`(E, *steps.shape)`: whether each member may learn from each step."""
         return ~self._in_fold(steps) | self.scarce[steps]
@@ -87,14 +102,14 @@ class Record:
         return np.equal.outer(self._fold_of_member, fold)
 
     def tiles(
-        self, length: int, budget: int, rng: np.random.Generator, notable: int = 0
+        self, lags: int, budget: int, rng: np.random.Generator, notable: int = 0
     ) -> tuple[np.ndarray, int]:
         """The first steps of windows that cover the episodes without overlap, and their length.
 
         Past about `budget` steps they are a sample, with up to `notable` more for notable steps.
         """
         lengths = self.rollouts.lengths
-        length = int(min(length, lengths.max(), 4 * lengths.mean()))
+        length = int(min(stretch(lags), lengths.max(), 4 * lengths.mean()))
         counts = -(-lengths // length)
         ordinal = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         first = np.repeat(self.starts, counts) + length * ordinal

@@ -128,7 +128,7 @@ class Simulator:
         if settings.reward is not None:
             rewards = self._users_rewards(settings.reward, before, flat)
         if settings.penalty:
-            rewards = rewards - settings.penalty * self._disagreement(trace)
+            rewards = rewards - settings.penalty * dynamics.disagreement(trace).numpy()
         truncated = (self._elapsed >= self.horizon) & ~terminated
         return Transition(self.observations, rewards, terminated, truncated)
 
@@ -161,12 +161,6 @@ class Simulator:
                 f"It gets a batch of {self.num_envs} steps, and must give a finite number for each."
             )
         return rewards.ravel()
-
-    def _disagreement(self, trace: Trace) -> np.ndarray:
-        """The spread of the members' means, in units of a typical step's change: `(N,)`."""
-        moves = self.model.network.moves
-        variance = (trace.mean - trace.mean.mean(0)).square().mean(0) @ moves
-        return (variance / moves.sum().clamp(min=1)).sqrt().nan_to_num(nan=1e6).numpy()
 
     def _read_observations(self) -> None:
         x = self._from_grid(self._state.history[..., : self.model.network.size])

@@ -61,8 +61,12 @@ class Frame:
         for count in np.unique(known[known < self.lags]):
             fill, rows = self.backcast[count], known == count
             early[rows] = early[rows] @ fill[:-1] + fill[-1]
-        arrays = history, actions, change
-        return Sequences(*(torch.from_numpy(array.astype(np.float32)) for array in arrays))
+        return Sequences(floats(history), floats(actions), floats(change))
+
+
+def floats(values: np.ndarray) -> Tensor:
+    """A copy in the network's type."""
+    return torch.from_numpy(values.astype(np.float32))
 
 
 def stack_lags(

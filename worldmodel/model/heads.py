@@ -1,6 +1,7 @@
 """The read-outs that never feed back into the mean prediction: density, reward and termination."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -33,8 +34,10 @@ class Mixture(NamedTuple):
     def log_density(self, change: Tensor, moves: Tensor) -> Tensor:
         """`(E, N)`, over the columns that `moves` `(D,)` marks with 1."""
         z = (change.unsqueeze(-2) - self.means) * torch.exp(-self.log_scales)
-        columns = z.square() / 2 + self.log_scales + math.log(2 * math.pi) / 2
-        return (self.log_weights - columns @ moves).logsumexp(-1)
+        joint = self.log_weights - torch.addcmul(self.log_scales, z, z, value=0.5) @ moves
+        # The floor spares the processor subnormal numbers, which are very slow.
+        joint = joint.clamp(min=joint.detach().amax(-1, keepdim=True) - 30)
+        return joint.logsumexp(-1) - moves.sum() * math.log(2 * math.pi) / 2
 
     def sample(self, generator: torch.Generator) -> Tensor:
         """`(E, N, D)`."""
@@ -54,7 +57,14 @@ class DensityHead(nn.Module):
     mean. The others are free to follow separate modes.
     """
 
+    experts: Tensor
+    """`(features + 1, K, D)`: the linear models that the free means correct. The first is unused."""
     unit: Tensor
+    """`(K, D)`: each component's first scale, and the unit of that correction."""
+    prior: Tensor
+    """`(K,)`: each component's first log-weight."""
+    widening: Tensor
+    """`(E, 1, 1)`: added to every log-scale, to match the errors on held-out steps."""
     min_log_scale: Tensor
 
     def __init__(
@@ -66,32 +76,42 @@ class DensityHead(nn.Module):
         generator: torch.Generator | None,
     ) -> None:
         super().__init__()
-        features, latent, self.size = sizes
-        self.components = components
+        features, latent, size = sizes
         self.hidden = Affine(members, latent, width, generator)
-        self.splits = [components, (components - 1) * self.size, components * self.size]
-        self.out = Affine(members, width + features, sum(self.splits), generator, gain=0.01)
-        with torch.no_grad():
-            bias = self.out.weight[:, -1].split(self.splits, -1)
-            bias[0][:, 0] = 3
-            bias[1].normal_(std=0.5, generator=generator)
-        self.register_buffer("unit", torch.ones(self.size))
-        self.register_buffer("min_log_scale", torch.zeros(self.size))
+        self.splits = [components, components * size, components * size]
+        self.out = Affine(members, width + features, sum(self.splits), generator, gain=0.1)
+        self.register_buffer("experts", torch.zeros(features + 1, components, size))
+        self.register_buffer("unit", torch.ones(components, size))
+        self.register_buffer("prior", torch.zeros(components))
+        self.register_buffer("widening", torch.zeros(members, 1, 1))
+        self.register_buffer("min_log_scale", torch.zeros(size), persistent=False)
 
-    def forward(self, trace: Trace, linear: Tensor) -> Mixture:
-        """`linear` `(E, N, D)` is the linear model's prediction, around which free means lie."""
-        hidden = F.silu(self.hidden(trace.latent))
-        logits, offsets, raw = self.out(torch.cat([hidden, trace.features], -1)).split(
-            self.splits, -1
-        )
-        shape = (*logits.shape[:2], -1, self.size)
-        free = linear.unsqueeze(2) + self.unit * offsets.unflatten(
-            -1, (self.components - 1, self.size)
-        )
-        means = torch.cat([trace.mean.detach().unsqueeze(2), free], 2)
-        capped = _MAX_LOG_SCALE - F.softplus(_MAX_LOG_SCALE - self.unit.log() - raw.reshape(shape))
-        log_scales = self.min_log_scale + F.softplus(capped - self.min_log_scale)
-        return Mixture(logits.log_softmax(-1), means, log_scales)
+    def bind(self, whitening: Tensor) -> Callable[[Trace], Mixture]:
+        """The head as a function, with every constant folded into one output layer."""
+        hidden_layer, shape = self.hidden.bind(), self.unit.shape
+        width = self.hidden.weight.shape[-1]
+        low = self.min_log_scale.repeat(shape[0])
+        span = _MAX_LOG_SCALE - low
+        first_scale = ((self.unit.flatten().log() - low) / span).logit(eps=0.02)
+        free = (torch.arange(shape[0]) > 0).unsqueeze(1)
+
+        from_hidden, from_features, bias = self.out.weight.tensor_split([width, -1], 1)
+        weight = torch.cat([from_hidden, whitening @ from_features, bias], 1)
+        gains = torch.cat([torch.ones_like(self.prior), (self.unit * free).flatten(), 4 / span])
+        fixed = F.pad((self.experts * free).flatten(1), (shape[0], len(low), width, 0))
+        fixed[-1] += torch.cat([self.prior, torch.zeros_like(low), first_scale])
+        matrix, bias = torch.addcmul(fixed, weight, gains).tensor_split([-1], 1)
+
+        base = low + self.widening
+
+        def density(trace: Trace) -> Mixture:
+            hidden = torch.cat([F.silu(hidden_layer(trace.latent)), trace.features], -1)
+            logits, means, raw = torch.baddbmm(bias, hidden, matrix).split(self.splits, -1)
+            means = torch.cat([trace.mean.detach(), means[..., shape[1] :]], -1)
+            log_scales = torch.addcmul(base, raw.contiguous().sigmoid(), span)
+            return Mixture(logits.log_softmax(-1), means.unflatten(-1, shape), log_scales.unflatten(-1, shape))
+
+        return density
 
 
 class OutcomeHead(nn.Module):

@@ -1,7 +1,7 @@
 """`WorldModel`: a fitted network, with everything that it needs to stand alone."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from worldmodel.data.spaces import Codec
 from worldmodel.errors import InputError
 from worldmodel.model.frame import Frame, Sequences
 from worldmodel.model.heads import Trace
-from worldmodel.model.network import Architecture, Dynamics, Network, State
+from worldmodel.model.network import Architecture, Dynamics, Network, State, time_major
 from worldmodel.model.starts import Starts
 from worldmodel.randomness import numpy_generator, torch_generator
 from worldmodel.settings import require_count
@@ -114,20 +114,22 @@ class WorldModel:
         `observations` is `(B, T + 1, obs)` and `actions` `(B, T, act)`. The density is the
         ensemble's mean, in the data's units, over the columns that change within episodes.
         """
-        context, plan = self._encode(observations, 0 if actions is None else actions)
-        if plan.shape[1] != context.shape[1] - 1 or not plan.shape[1]:
-            raise InputError(
-                f"Got {context.shape[1]} observations and {plan.shape[1]} actions for each row. "
-                "Give T + 1 observations and T actions, with T at least 1."
-            )
         network, scales, dynamics = self.network, self.frame.scales, Dynamics(self.network)
-        parts = []
-        for sequences, trace, _ in _observe(dynamics, self.frame.sequences(context, plan)):
-            change = sequences.change.transpose(0, 1)
-            members = dynamics.density(trace).log_density(change.flatten(0, 1), network.moves)
-            parts.append(members.logsumexp(0).view(change.shape[:2]))
+
+        def log_density(trace: Trace, change: Tensor) -> Tensor:
+            return dynamics.density(trace).log_density(change, network.moves).logsumexp(0)
+
         units = np.log(network.members) + np.log(scales.change[scales.moves]).sum()
-        return torch.cat(parts).T.double().numpy() - units
+        return self._along(dynamics, observations, actions, log_density) - units
+
+    @torch.no_grad()
+    def disagreement(self, observations: Any, actions: Any = None) -> np.ndarray:
+        """The spread `(B, T)` of the members' predictions, in units of a typical step's change.
+
+        The arguments are those of `log_likelihood`.
+        """
+        dynamics = Dynamics(self.network)
+        return self._along(dynamics, observations, actions, lambda t, _: dynamics.disagreement(t))
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the folder `path`. `overwrite` replaces a model saved there, and nothing else."""
@@ -219,6 +221,24 @@ class WorldModel:
         for after, _, _ in self.run(dynamics, state, each, generator):
             x = after.history.numpy()[0, :, : len(moves)].reshape(len(last), copies, -1)
             yield np.where(moves, scales.denormalise(x), last)
+
+    def _along(
+        self,
+        dynamics: Dynamics,
+        observations: Any,
+        actions: Any,
+        measure: Callable[[Trace, Tensor], Tensor],
+    ) -> np.ndarray:
+        """`(B, T)`: a measure of the trace and the real change, at every step of real data."""
+        context, plan = self._encode(observations, 0 if actions is None else actions)
+        if plan.shape[1] != context.shape[1] - 1 or not plan.shape[1]:
+            raise InputError(
+                f"Got {context.shape[1]} observations and {plan.shape[1]} actions for each row. "
+                "Give T + 1 observations and T actions, with T at least 1."
+            )
+        pieces = _observe(dynamics, self.frame.sequences(context, plan))
+        values = torch.cat([measure(trace, time_major(part.change)) for part, trace, _ in pieces])
+        return values.view(-1, len(context)).T.double().numpy()
 
     def _encode(self, observations: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:
         """Flat `(B, C, D)` observations and `(B, T, A)` actions, checked."""

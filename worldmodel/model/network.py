@@ -3,7 +3,9 @@
 Tensors lead with the member axis `E`, then the batch.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +29,9 @@ class Architecture:
 
     members: int = 3
     """The size of the ensemble."""
-    width: int = 64
+    width: int = 48
     """The hidden width of the encoder and the heads."""
-    components: int = 5
+    components: int = 6
     """The number of Gaussians in the next observation's density."""
     lags: int | None = None
     """How many past steps the encoder and the linear model read. None chooses from the data."""
@@ -83,7 +85,7 @@ class Network(nn.Module):
         self.encoder = Affine(members, features, width, generator)
         self.skip = Affine(members, features, self.size, generator, gain=0)
         self.core = core.build(width, members, generator)
-        self.hidden = Affine(members, latent, width, generator)
+        self.hidden = Affine(members, latent, 2 * width, generator)
         self.out = Affine(members, width, self.size, generator, gain=0)
         self.density = DensityHead(
             members, (features, latent, self.size), width, architecture.components, generator
@@ -184,11 +186,10 @@ class Dynamics:
             histories.append(state.history)
         return torch.stack(histories, 2)[..., : self.network.size]
 
-    def density(self, trace: Trace) -> Mixture:
-        """The distribution of the change in the observation."""
-        network = self.network
-        linear = trace.features @ network.linear[:-1] + network.linear[-1]
-        return network.density(trace._replace(features=trace.features @ network.whitening), linear)
+    @cached_property
+    def density(self) -> Callable[[Trace], Mixture]:
+        """A trace to the distribution of the change in the observation."""
+        return self.network.density.bind(self.network.whitening)
 
     def outcome(self, trace: Trace, change: Tensor) -> tuple[Tensor, Tensor]:
         """The normalised reward and the termination logit of steps that made `change`."""
@@ -198,10 +199,18 @@ class Dynamics:
         parts = [trace.features @ network.whitening, memory, after * network.moves]
         return network.outcome(torch.cat([*parts, change.expand_as(after) * network.moves], -1))
 
+    def disagreement(self, trace: Trace) -> Tensor:
+        """The spread `(N,)` of the members' means, in units of a typical step's change."""
+        moves = self.network.moves
+        variance = (trace.mean - trace.mean.mean(0)).square().mean(0) @ moves
+        return (variance / moves.sum().clamp(min=1)).sqrt().nan_to_num(nan=1e6, posinf=1e6)
+
     def _trace(self, features: Tensor, inputs: Tensor, output: Tensor) -> Trace:
         latent = torch.cat([output, inputs], -1) if self.network.bypass else output
         linear = torch.baddbmm(self._bias, features, self._linear[0])
-        mean = torch.baddbmm(linear, F.silu(self._hidden(latent)), self._out)
+        # Gated units multiply their inputs, as physical laws do, and so extrapolate them better.
+        gate, value = self._hidden(latent).chunk(2, -1)
+        mean = torch.baddbmm(linear, F.silu(gate) * value, self._out)
         return Trace(features, latent, mean)
 
 

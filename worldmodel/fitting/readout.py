@@ -1,0 +1,113 @@
+"""The second stage of fitting, which trains the heads on the finished dynamics' cached traces.
+
+The dynamics stop at their own best point, which needn't be the heads'.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldmodel.fitting.losses import calibration, density_loss, outcome_loss
+from worldmodel.fitting.record import Record
+from worldmodel.model.frame import Frame, floats
+from worldmodel.model.heads import Trace
+from worldmodel.model.network import Dynamics, Network, time_major
+
+_CACHED_STEPS = 30_000
+_BATCH, _NOTABLE_BATCH = 224, 32
+
+
+class Cache(NamedTuple):
+    """N real steps, and what each member made of them."""
+
+    trace: Trace
+    change: Tensor  # (N, D)
+    steps: np.ndarray  # (N,)
+
+    def take(self, rows: np.ndarray) -> "Cache":
+        """Rows `(M,)`, or each member's own rows `(E, M)`."""
+        index = torch.from_numpy(rows)
+        members = torch.arange(len(self.trace.mean)).unsqueeze(1)
+        trace = Trace(*(part[members, index] for part in self.trace))
+        return Cache(trace, self.change[index], self.steps[rows])
+
+
+@torch.no_grad()
+def cache_traces(network: Network, frame: Frame, record: Record, rng: np.random.Generator) -> Cache:
+    """All the steps, or a sample of them with the notable ones added."""
+    first, length = record.tiles(frame.lags, _CACHED_STEPS, rng, notable=128)
+    windows = record.windows(frame, first, length, 0 * first)
+    trace = Dynamics(network).observe(windows.sequences)[0]
+    cache = Cache(trace, time_major(windows.sequences.change), windows.steps.T.ravel())
+    return cache.take(np.flatnonzero(windows.valid.T))
+
+
+class DensityReadout:
+    """The likelihood of the next observation."""
+
+    def __init__(self, network: Network, record: Record, cache: Cache, rng: np.random.Generator) -> None:
+        self.network, self.record, self.cache, self.rng = network, record, cache, rng
+        held = record.validates_on(cache.steps)
+        rows = np.argsort(~held, axis=1)[:, : max(held.sum(1).max(), 1)]
+        self.held, self.held_weights = cache.take(rows), floats(np.take_along_axis(held, rows, 1))
+
+    def loss(self, progress: float) -> Tensor:
+        trace, change, steps = self.cache.take(self.rng.integers(len(self.cache.steps), size=_BATCH))
+        weights = floats(self.record.trains_on(steps))
+        return density_loss(Dynamics(self.network), trace, change, weights).sum()
+
+    def score(self) -> Tensor:
+        return self._calibration()[0]
+
+    @torch.no_grad()
+    def calibrate(self) -> None:
+        """Widen each member's density to match its held-out errors."""
+        self.network.density.widening += self._calibration()[1].view(-1, 1, 1)
+
+    def _calibration(self) -> tuple[Tensor, Tensor]:
+        trace, change, _ = self.held
+        return calibration(Dynamics(self.network), trace, change, self.held_weights)
+
+
+class OutcomeReadout:
+    """The reward and termination.
+
+    Every batch holds notable steps, weighted to their true share, so that one goal in a long
+    record is still learned.
+    """
+
+    def __init__(
+        self, network: Network, frame: Frame, record: Record, cache: Cache, rng: np.random.Generator
+    ) -> None:
+        self.network, self.scales, self.record, self.cache = network, frame.scales, record, cache
+        self.rng = rng
+        notable, share = record.notable[cache.steps], record.notable.mean()
+        strata = (~notable, _BATCH, 1 - share), (notable, _NOTABLE_BATCH, share)
+        self.strata = [(np.flatnonzero(own), *rest) for own, *rest in strata if own.any()]
+
+        rows, weights = self._join([own for own, _, _ in self.strata])
+        held = record.validates_on(cache.steps[rows])
+        # A scarce step stands for itself alone, and a held-out one for the other folds too.
+        weights = weights * np.where(record.scarce[cache.steps[rows]], held.mean(), held)
+        needed = weights.any(0) | (rows == rows[0])
+        self.held, self.held_weights = cache.take(rows[needed]), weights[:, needed]
+
+    def loss(self, progress: float) -> Tensor:
+        rows, weights = self._join([self.rng.choice(own, count) for own, count, _ in self.strata])
+        batch = self.cache.take(rows)
+        return self._loss(batch, self.record.trains_on(batch.steps) * weights).sum()
+
+    def score(self) -> Tensor:
+        return self._loss(self.held, self.held_weights)
+
+    def _join(self, samples: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """One sample from each stratum as one batch, with weights that restore the true shares."""
+        shares = [share / len(rows) for rows, (*_, share) in zip(samples, self.strata, strict=True)]
+        return np.concatenate(samples), np.repeat(shares, [len(rows) for rows in samples])
+
+    def _loss(self, batch: Cache, weights: np.ndarray) -> Tensor:
+        outcomes = self.record.outcomes(self.scales, batch.steps)
+        dynamics = Dynamics(self.network)
+        return outcome_loss(dynamics, batch.trace, batch.change, *outcomes, floats(weights))

@@ -1,7 +1,9 @@
 """Fast learned simulators with a provably bounded recurrent core."""
 
+from worldmodel.analysis.stability import stability
 from worldmodel.cores import GRU, Core, CoreSettings, Router, Simplex
 from worldmodel.data.collecting import collect
+from worldmodel.data.notices import DataWarning
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
 from worldmodel.fitting.effort import FitSettings
@@ -17,6 +19,7 @@ __all__ = [
     "Architecture",
     "Core",
     "CoreSettings",
+    "DataWarning",
     "FitSettings",
     "Imagination",
     "ImaginedEnv",
@@ -29,4 +32,5 @@ __all__ = [
     "collect",
     "fit",
     "load",
+    "stability",
 ]

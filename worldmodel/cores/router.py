@@ -178,8 +178,8 @@ class RouterCore(Core):
         logits = self.logits(inputs, states)
         branches, bucket = logits[..., :-1], logits[..., -1]
         # Only starved branches are pushed, so a rare mode can keep a branch to itself.
-        share = branches.softmax(-1).mean(1) * branches.shape[-1]
-        loss = F.relu(-(4 * share + 1e-6).log()).sum()
+        use = self._top_k(branches.detach()).mean(1) * branches.shape[-1]
+        loss = -(F.relu(1 - 4 * use) * (branches.softmax(-1).mean(1) + 1e-6).log()).sum()
 
         odds = bucket - branches.detach().amax(-1)
         loss = loss + F.binary_cross_entropy_with_logits(

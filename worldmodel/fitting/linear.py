@@ -10,7 +10,7 @@ from worldmodel.fitting.experts import Experts, fit_experts
 from worldmodel.fitting.record import Record
 from worldmodel.model.frame import history_size, stack_lags
 from worldmodel.model.scales import Scales
-import os
+
 
 _CANDIDATES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MAX_AUTOMATIC_FEATURES = 256
@@ -18,7 +18,6 @@ _MAX_BACKCAST_ENTRIES = 10**8
 _MAX_ROWS, _RUN = 20_000, 25
 _RANDOM_FEATURES = 256
 _LEAST_RESIDUAL = 0.01
-_WHITENING_FLOOR = float(os.environ.get("WF", 1))
 
 
 class LinearModel(NamedTuple):
@@ -65,8 +64,6 @@ def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int
     linear = errors(action[:, :0], widths)
     markov = errors(curved(0), widths[:1])[0]
     lagged = np.minimum(linear, np.r_[markov, errors(curved(1), widths[1:])])
-    if os.environ.get("SHOW"):
-        print(candidates, linear.round(4), lagged.round(4))
     if markov <= min(linear.min(), 0.05):  # the observation is the state
         return 0
     return candidates[int(np.argmax(lagged <= 1.01 * lagged.min()))]
@@ -90,7 +87,7 @@ def fit_linear(record: Record, scales: Scales, lags: int, experts: int, rng: np.
     errors = change - change.mean(0) - centred @ slopes
 
     flags = [history_size(size, actions, block + 1) - 1 for block in range(lags)]
-    floored = covariance + _WHITENING_FLOOR * np.eye(len(mean))
+    floored = covariance + np.eye(len(mean))  # full whitening would amplify noise
     whitening = np.linalg.inv(np.linalg.cholesky(floored)).T
     whitening[covariance.diagonal() < 1e-12] = 0
     whitening[flags, flags] = 1
@@ -113,7 +110,13 @@ def fit_linear(record: Record, scales: Scales, lags: int, experts: int, rng: np.
         lagged = _experts(features, change, np.c_[present, weights], experts)
         mixture = lagged if lagged.log_scale < mixture.log_scale - 0.25 else mixture
     residual = np.maximum(errors.std(0), _LEAST_RESIDUAL)
-    return LinearModel(weights, whitening, residual, backcast, mixture._replace(weights=full))
+    return LinearModel(weights, whitening, residual, backcast, mixture)
+
+
+def _experts(features: np.ndarray, change: np.ndarray, summary: np.ndarray, count: int) -> Experts:
+    """Experts that read an affine `summary` of the features, as models of the features."""
+    mixture = fit_experts(features @ summary[:-1] + summary[-1], change, count, _LEAST_RESIDUAL)
+    return mixture._replace(weights=summary @ mixture.weights)
 
 
 def _rows(

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ from worldmodel.model.starts import Starts
 from worldmodel.randomness import numpy_generator, torch_generator
 from worldmodel.settings import require_count
 from worldmodel.storage import PathLike
+
+if TYPE_CHECKING:
+    from worldmodel.analysis.certificate import Certificate
 
 _CHUNK_ROWS = 8192
 
@@ -130,6 +133,12 @@ class WorldModel:
         """
         dynamics = Dynamics(self.network)
         return self._along(dynamics, observations, actions, lambda t, _: dynamics.disagreement(t))
+
+    def certificate(self) -> "Certificate":
+        """What is guaranteed about the core, and what is only estimated."""
+        from worldmodel.analysis.certificate import certificate
+
+        return certificate(self)
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the folder `path`. `overwrite` replaces a model saved there, and nothing else."""

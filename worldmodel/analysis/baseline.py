@@ -6,14 +6,16 @@ import numpy as np
 
 from worldmodel.analysis.windows import Windows, draw_windows, index
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.fitting.linear import fit_linear
+from worldmodel.fitting.linear import least_squares, sample_rows
 from worldmodel.model.frame import history_size, stack_lags
 from worldmodel.model.model import WorldModel
 from worldmodel.model.scales import Scales
 
 _LAGS = (0, 1, 2, 4, 8, 16, 32, 64, 128)
 _MAX_FEATURES = 512
-_TRIAL_HORIZON, _TRIAL_WINDOWS = 50, 128
+_TRIAL_HORIZON, _TRIAL_WINDOWS = 50, 256
+_TIE = 0.03
+"""Log errors this close are a tie, which the fewer lags win."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,8 @@ class Linear:
 
     @classmethod
     def fit(cls, rollouts: Rollouts, scales: Scales, lags: int) -> "Linear":
-        rng = np.random.default_rng(0)
-        return cls(scales, lags, fit_linear(index(rollouts), scales, lags, 0, rng).weights)
+        rows = sample_rows(index(rollouts), scales, lags, np.random.default_rng(0))
+        return cls(scales, lags, least_squares(rows.features, rows.change))
 
     def predict(self, windows: Windows) -> np.ndarray:
         """The normalised `(B, H, D)` future, kept in the output box as a model's is."""
@@ -60,9 +62,11 @@ def best_linear(rollouts: Rollouts, scales: Scales, most_lags: int) -> Linear:
 
     def error(lags: int) -> float:
         squares = np.square(Linear.fit(first, scales, lags).predict(trial) - truth).mean(-1)
-        return np.log(trial.by_horizon(squares) + 1e-12) @ (1 / np.arange(1, truth.shape[1] + 1))
+        logs = np.log(trial.by_horizon(squares) + 1e-12)
+        return np.average(logs, weights=1 / np.arange(1, len(logs) + 1))
 
-    return Linear.fit(rollouts, scales, min(candidates, key=error))
+    errors = np.array([error(lags) for lags in candidates])
+    return Linear.fit(rollouts, scales, candidates[np.argmax(errors <= errors.min() + _TIE)])
 
 
 def training_sample(model: WorldModel) -> Rollouts:

@@ -1,5 +1,7 @@
 """The first stage of fitting, which trains the whole network on multi-step predictions."""
 
+import os
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +12,6 @@ from worldmodel.model.frame import Frame, floats
 from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics, Network, State, time_major
 from worldmodel.randomness import torch_generator
-import os
 
 _STREAMS_PER_ROW = int(os.environ.get("SP", 8))
 _VALIDATION_WINDOWS = 32

@@ -90,7 +90,9 @@ class _Best:
         for saved, parameter in zip(self.weights, self.parameters, strict=True):
             saved[keep] = parameter[keep]
         import os
-        if os.environ.get("V"): print(scores.numpy().round(3), self.first.numpy().round(3))
+
+        if os.environ.get("V"):
+            print(scores.numpy().round(3), self.first.numpy().round(3))
         return float(scores.mean())
 
     @torch.no_grad()

@@ -46,7 +46,11 @@ def fit_experts(features: np.ndarray, targets: np.ndarray, count: int, floor: fl
 
 
 def _seeds(
-    features: np.ndarray, targets: np.ndarray, experts: Experts, owners: np.ndarray, density: np.ndarray
+    features: np.ndarray,
+    targets: np.ndarray,
+    experts: Experts,
+    owners: np.ndarray,
+    density: np.ndarray,
 ) -> list[np.ndarray]:
     """Two ways to give a new expert some rows: the worst explained, or half of the widest expert's."""
     worst = density <= np.quantile(density, 0.02)

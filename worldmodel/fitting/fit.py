@@ -1,6 +1,5 @@
 """`fit`: from rollouts to a world model."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
@@ -10,20 +9,18 @@ import torch
 from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
+from worldmodel.fitting.closed_loop import ClosedLoop
 from worldmodel.fitting.descent import Objective, descend
 from worldmodel.fitting.effort import resolve
-from worldmodel.fitting.linear import choose_lags, fit_linear
+from worldmodel.fitting.initial import begin, resume
+from worldmodel.fitting.lags import choose_lags
 from worldmodel.fitting.measure import measure_scales
 from worldmodel.fitting.monitor import monitor
-from worldmodel.fitting.closed_loop import ClosedLoop
 from worldmodel.fitting.readout import DensityReadout, OutcomeReadout, cache_traces
 from worldmodel.fitting.record import Record
-from worldmodel.model.frame import Frame
 from worldmodel.model.model import WorldModel
-from worldmodel.model.network import Architecture, Network
-from worldmodel.model.scales import Scales
 from worldmodel.model.starts import Starts
-from worldmodel.randomness import numpy_generator, torch_generator
+from worldmodel.randomness import numpy_generator
 from worldmodel.storage import PathLike
 
 _START_STEPS = 8192
@@ -64,8 +61,8 @@ def fit(
     scales = measure_scales(record)
     if architecture.lags is None:
         architecture = replace(architecture, lags=choose_lags(record, scales, rng))
-    resumed = warm_start and _resume(warm_start, scales, core, architecture)
-    frame, network = resumed or _begin(record, scales, core, architecture, rng)
+    resumed = warm_start and resume(warm_start, record, scales, core, architecture, rng)
+    frame, network = resumed or begin(record, scales, core, architecture, rng)
 
     def train(stage: str, part: torch.nn.Module, objective: Objective, updates: int) -> None:
         rates = training.learning_rate, training.weight_decay
@@ -81,7 +78,9 @@ def fit(
     train("density", network.density, density, updates)
     density.calibrate()
     if record.terminates or scales.rewards_vary:
-        train("outcome", network.outcome, OutcomeReadout(network, frame, record, cache, rng), updates)
+        train(
+            "outcome", network.outcome, OutcomeReadout(network, frame, record, cache, rng), updates
+        )
 
     return WorldModel(
         observation_codec=rollouts.observation_codec,
@@ -95,50 +94,6 @@ def fit(
         terminates=record.terminates,
         table=rollouts.table,
     )
-
-
-def _begin(
-    record: Record,
-    scales: Scales,
-    core: CoreSettings,
-    architecture: Architecture,
-    rng: np.random.Generator,
-) -> tuple[Frame, Network]:
-    """A new network, whose prediction is the least-squares linear model's."""
-    linear = fit_linear(record, scales, architecture.lags or 0, architecture.components - 1, rng)
-    frame = Frame(scales, linear.backcast)
-    network = Network(frame, core, architecture, torch_generator(rng))
-    network.whitening.copy_(torch.from_numpy(linear.whitening))
-    if architecture.bypass:
-        network.linear.copy_(torch.from_numpy(linear.weights))
-        network.residual.copy_(torch.from_numpy(linear.residual))
-    # The first component lies on the mean. Those that no expert takes start as the linear model.
-    density, taken = network.density, slice(1, 1 + len(linear.experts.shares))
-    density.experts[:] = torch.from_numpy(linear.weights).unsqueeze(1)
-    density.unit[:] = network.residual
-    density.prior[1:] = -5
-    if architecture.components > 1:
-        weights, unit, shares = map(torch.from_numpy, linear.experts)
-        density.experts[:, taken], density.unit[taken] = weights.transpose(0, 1), unit
-        density.prior[taken] = shares.log()
-    return frame, network
-
-
-def _resume(
-    model: WorldModel, scales: Scales, core: CoreSettings, architecture: Architecture
-) -> tuple[Frame, Network] | None:
-    """A copy of the model's network with the new data's limits, or None if it no longer suits."""
-    old = model.frame.scales
-    if (model.core, model.architecture) != (core, architecture) or not old.resembles(scales):
-        return None
-    reward = np.r_[old.reward[:2], scales.reward[2:]]
-    frame = replace(
-        model.frame, scales=replace(old, low=scales.low, high=scales.high, reward=reward)
-    )
-    network = copy.deepcopy(model.network)
-    network.use(frame)
-    network.density.widening.zero_()
-    return frame, network
 
 
 def _sample_starts(record: Record, lags: int, rng: np.random.Generator) -> Starts:

@@ -47,14 +47,18 @@ def cache_traces(network: Network, frame: Frame, record: Record, rng: np.random.
 class DensityReadout:
     """The likelihood of the next observation."""
 
-    def __init__(self, network: Network, record: Record, cache: Cache, rng: np.random.Generator) -> None:
+    def __init__(
+        self, network: Network, record: Record, cache: Cache, rng: np.random.Generator
+    ) -> None:
         self.network, self.record, self.cache, self.rng = network, record, cache, rng
         held = record.validates_on(cache.steps)
         rows = np.argsort(~held, axis=1)[:, : max(held.sum(1).max(), 1)]
         self.held, self.held_weights = cache.take(rows), floats(np.take_along_axis(held, rows, 1))
 
     def loss(self, progress: float) -> Tensor:
-        trace, change, steps = self.cache.take(self.rng.integers(len(self.cache.steps), size=_BATCH))
+        trace, change, steps = self.cache.take(
+            self.rng.integers(len(self.cache.steps), size=_BATCH)
+        )
         weights = floats(self.record.trains_on(steps))
         return density_loss(Dynamics(self.network), trace, change, weights).sum()
 

@@ -109,7 +109,9 @@ class DensityHead(nn.Module):
             logits, means, raw = torch.baddbmm(bias, hidden, matrix).split(self.splits, -1)
             means = torch.cat([trace.mean.detach(), means[..., shape[1] :]], -1)
             log_scales = torch.addcmul(base, raw.contiguous().sigmoid(), span)
-            return Mixture(logits.log_softmax(-1), means.unflatten(-1, shape), log_scales.unflatten(-1, shape))
+            return Mixture(
+                logits.log_softmax(-1), means.unflatten(-1, shape), log_scales.unflatten(-1, shape)
+            )
 
         return density
 

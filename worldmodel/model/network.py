@@ -57,7 +57,7 @@ class Network(nn.Module):
     """The weights. The expected change is a linear model's plus a learned correction."""
 
     linear: Tensor
-    """`(features + 1, D)`: the least-squares model, with its bias last."""
+    """`(E, features + 1, D)`: the least-squares model, with its bias last."""
     whitening: Tensor
     """`(features, features)`: decorrelates the features, and drops those that never vary."""
     residual: Tensor
@@ -92,7 +92,7 @@ class Network(nn.Module):
         )
         self.outcome = OutcomeHead(members, features + core.width + 2 * self.size, width, generator)
 
-        self.register_buffer("linear", torch.zeros(features + 1, self.size))
+        self.register_buffer("linear", torch.zeros(members, features + 1, self.size))
         self.register_buffer("whitening", torch.eye(features))
         self.register_buffer("residual", torch.ones(self.size))
         for name in ("step_size", "low", "high", "moves"):
@@ -123,7 +123,7 @@ class Dynamics:
         self._hidden = network.hidden.bind()
         self._encoder = _whitened(network.encoder.weight, network.whitening)
         skip = _whitened(network.skip.weight * network.residual * network.bypass, network.whitening)
-        self._linear = network.linear[:-1] + skip[0], network.linear[-1] + skip[1]
+        self._linear = network.linear[:, :-1] + skip[0], network.linear[:, -1:] + skip[1]
         self._out = (network.out.weight[:, :-1] * network.residual).contiguous()
         self._bias = self._linear[1] + network.out.weight[:, -1:] * network.residual
         self._inverse_step = (1 / network.step_size).nan_to_num(posinf=0)

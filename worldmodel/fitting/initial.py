@@ -1,0 +1,137 @@
+"""The network that training starts from: a new one set up by least squares, or an earlier one."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from worldmodel.cores import CoreSettings
+from worldmodel.errors import InputError
+from worldmodel.fitting.experts import Experts, fit_experts
+from worldmodel.fitting.linear import Rows, least_squares, sample_rows
+from worldmodel.fitting.record import Record
+from worldmodel.model.frame import Frame, floats, history_size
+from worldmodel.model.heads import DensityHead
+from worldmodel.model.model import WorldModel
+from worldmodel.model.network import Architecture, Network
+from worldmodel.model.scales import Scales
+from worldmodel.randomness import torch_generator
+
+_MAX_BACKCAST_ENTRIES = 10**8
+_LEAST_RESIDUAL = 1e-3
+
+
+@torch.no_grad()
+def begin(
+    record: Record,
+    scales: Scales,
+    core: CoreSettings,
+    architecture: Architecture,
+    rng: np.random.Generator,
+) -> tuple[Frame, Network]:
+    """A new network. Each member predicts as the linear model of its own training steps does."""
+    size, actions, lags = len(scales.centre), len(scales.action_centre), architecture.lags or 0
+    edges = [history_size(size, actions, count) for count in range(lags + 1)]
+    if lags * edges[-1] ** 2 > _MAX_BACKCAST_ENTRIES:
+        raise InputError(f"lags={lags} is too many for {size + actions} columns. Use fewer lags.")
+    rows = sample_rows(record, scales, lags, rng)
+    mean = rows.features.mean(0)
+    covariance = (rows.features - mean).T @ (rows.features - mean) / len(rows.steps)
+    frame = Frame(scales, _backcast(mean, covariance, edges))
+    network = Network(frame, core, architecture, torch_generator(rng))
+    network.whitening[:] = floats(_whitening(covariance, edges))
+
+    trained = [own | ~own.any() for own in record.trains_on(rows.steps)]
+    linear = np.stack([least_squares(rows.features[own], rows.change[own]) for own in trained])
+    if architecture.bypass:
+        network.linear[:] = floats(linear)
+        network.residual[:] = _residual(network, rows)
+
+    # Experts read the present alone, unless they do far better with the linear model's use of lags.
+    shared, count = linear.mean(0), architecture.components - 1
+    present = np.eye(len(shared))[:, np.r_[:size, edges[-1] : len(shared)]]
+    experts = _experts(rows, present, count)
+    if lags:
+        lagged = _experts(rows, np.c_[present, shared], count)
+        experts = lagged if lagged.log_scale < experts.log_scale - 0.25 else experts
+    _seat(network.density, experts, shared, network.residual)
+    return frame, network
+
+
+@torch.no_grad()
+def resume(
+    model: WorldModel,
+    record: Record,
+    scales: Scales,
+    core: CoreSettings,
+    architecture: Architecture,
+    rng: np.random.Generator,
+) -> tuple[Frame, Network] | None:
+    """A copy of the model's network with the new data's limits, or None if it no longer suits."""
+    old = model.frame.scales
+    if (model.core, model.architecture) != (core, architecture) or not old.resembles(scales):
+        return None
+    reward = np.r_[old.reward[:2], scales.reward[2:]]
+    kept = replace(old, low=scales.low, high=scales.high, reward=reward)
+    frame, network = replace(model.frame, scales=kept), copy.deepcopy(model.network)
+    network.use(frame)
+    network.density.widening.zero_()
+    # New data may need larger corrections. Change their unit, and leave the prediction as it is.
+    residual = _residual(network, sample_rows(record, kept, frame.lags, rng)).maximum(
+        network.residual
+    )
+    for layer in (network.skip, network.out):
+        layer.weight *= network.residual / residual
+    network.residual[:] = residual
+    return frame, network
+
+
+def _residual(network: Network, rows: Rows) -> torch.Tensor:
+    """The size of the linear model's error in each column."""
+    linear = network.linear.mean(0)
+    errors = floats(rows.features) @ linear[:-1] + linear[-1] - floats(rows.change)
+    return errors.square().mean(0).sqrt().clamp(min=_LEAST_RESIDUAL)
+
+
+def _whitening(covariance: np.ndarray, edges: list[int]) -> np.ndarray:
+    """See `Network.whitening`. `edges` are the places where each lag's block begins."""
+    floored = covariance + np.eye(len(covariance))  # full whitening would amplify noise
+    whitening = np.linalg.inv(np.linalg.cholesky(floored)).T
+    whitening[covariance.diagonal() < 1e-12] = 0
+    flags = [edge - 1 for edge in edges[1:]]
+    whitening[flags, flags] = 1
+    return whitening
+
+
+def _backcast(mean: np.ndarray, covariance: np.ndarray, edges: list[int]) -> np.ndarray:
+    """See `Frame.backcast`."""
+    width = edges[-1]
+    backcast = np.zeros((len(edges) - 1, width + 1, width))
+    for count, (fill, known) in enumerate(zip(backcast, edges, strict=False)):
+        ridged = covariance[:known, :known] + 1e-6 * np.eye(known)
+        slopes = np.linalg.solve(ridged, covariance[:known, known:width])
+        fill[:known] = np.c_[np.eye(known), slopes]
+        fill[-1, known:] = mean[known:width] - mean[:known] @ slopes
+        fill[-1, [edge - 1 for edge in edges[count + 1 :]]] = 1
+    return backcast
+
+
+def _experts(rows: Rows, summary: np.ndarray, count: int) -> Experts:
+    """Experts that read an affine `summary` of the features, as models of the features."""
+    seen = rows.features @ summary[:-1] + summary[-1]
+    experts = fit_experts(seen, rows.change, count, _LEAST_RESIDUAL)
+    return experts._replace(weights=summary @ experts.weights)
+
+
+def _seat(
+    density: DensityHead, experts: Experts, linear: np.ndarray, residual: torch.Tensor
+) -> None:
+    """Give each expert a component. The first lies on the mean, and spare ones start as `linear`."""
+    density.experts[:], density.unit[:] = floats(linear).unsqueeze(1), residual
+    density.prior[1:] = -5
+    for component, weights, unit, share in zip(
+        range(1, len(density.prior)), *experts, strict=False
+    ):
+        density.experts[:, component], density.unit[component] = floats(weights), floats(unit)
+        density.prior[component] = np.log(share)

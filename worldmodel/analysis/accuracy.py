@@ -61,9 +61,10 @@ def measure_accuracy(
     def run(copies: int) -> Iterator[tuple[np.ndarray, Trace, Tensor]]:
         state = State(*(part.repeat_interleave(copies, 1) for part in start))
         actions = (a.repeat_interleave(copies, 0) for a in torch.from_numpy(plan).unbind(1))
-        for after, *rest in model.run(dynamics, state, actions, generator if copies > 1 else None):
+        source = generator if copies > 1 else None
+        for after, trace, change in model.run(dynamics, state, actions, source):
             x = after.history.numpy()[0, :, : len(columns)][:, columns]
-            yield x.reshape(len(plan), copies, -1), *rest
+            yield x.reshape(len(plan), copies, -1), trace, change
 
     def rms(squares: np.ndarray) -> np.ndarray:
         return np.sqrt(windows.by_horizon(np.where(np.isnan(squares), np.inf, squares)))

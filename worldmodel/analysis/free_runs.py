@@ -10,11 +10,14 @@ from tqdm import tqdm
 from worldmodel.analysis.distances import distribution_distance, periodograms, spectrum_distance
 from worldmodel.analysis.replay import Replay
 from worldmodel.fitting.record import Record
+from worldmodel.model.model import WorldModel
 from worldmodel.model.scales import Scales
 
 COLLAPSE = 0.05
 """A run has collapsed if, in its second half, no column varies by this many deviations."""
 
+_FAR_BOUND, _PINNED, _RECENT = 0.25, 20, 60
+"""A run has also diverged if it spends 20 of 60 steps on a bound that lies far from the data."""
 _SAMPLE = 8192
 _SHORTEST_SEGMENT, _LONGEST_SEGMENT, _REAL_SEGMENTS = 8, 512, 128
 _PORTRAIT_POINTS = 600
@@ -64,9 +67,12 @@ def measure_free_runs(
     kept_times = np.sort(rng.choice(steps, min(steps, -(-_SAMPLE // runs)), replace=False))
     kept, power, segments = [], np.zeros((length // 2, columns.sum())), 0
     sums, squares = np.zeros((2, runs, columns.sum()))
+    (low, high), pinned = _far_bounds(model, record), np.zeros((_RECENT, runs), bool)
     for flat, ended in _pieces(replay, steps, piece, generator, progress):
         times = done + np.arange(len(flat))
-        failed = model.on_box(flat)
+        pinned = np.r_[pinned[-_RECENT:], ((flat <= low) | (flat >= high)).any(-1)]
+        so_far = pinned.cumsum(0)
+        failed = model.on_box(flat) | (so_far[_RECENT:] - so_far[:-_RECENT] >= _PINNED)
         diverged_at = np.minimum(diverged_at, np.where(failed, times[:, None] + 1, np.inf).min(0))
         alive = times[:, None] + 1 < diverged_at
         x, unbroken = scales.normalise(flat)[..., columns], alive & ~ended
@@ -122,6 +128,22 @@ def _pieces(
         replay.restart(state, ended[row])
         if row == piece - 1 or step == steps - 1:
             yield model.frame.scales.denormalise(x[: row + 1]), ended[: row + 1]
+
+
+def _far_bounds(model: WorldModel, record: Record) -> tuple[np.ndarray, np.ndarray]:
+    """The sides of the output box that no real state comes near. The others are infinite.
+
+    `WorldModel.on_box` lets a run rest on the space's own bounds, as real systems do. That would
+    hide a run that has run away, if those bounds are only a wide fence around the data.
+    """
+    scales = model.frame.scales
+    real = record.rollouts.flat_observations, np.concatenate(model.starts.observations)
+    least, most = np.min([x.min(0) for x in real], 0), np.max([x.max(0) for x in real], 0)
+    gap, slack = np.where(scales.moves, _FAR_BOUND * (most - least), np.inf), 1e-3 * scales.spread
+    return (
+        np.where(scales.low < least - gap, scales.low + slack, -np.inf),
+        np.where(scales.high > most + gap, scales.high - slack, np.inf),
+    )
 
 
 def _with_successor(values: np.ndarray, unbroken: np.ndarray) -> np.ndarray:

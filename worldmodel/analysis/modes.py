@@ -19,7 +19,7 @@ def measure_mode_use(routing: np.ndarray, labels: np.ndarray) -> ModeUse:
     """Compare the mixing weights `(E, N, J)` with the true modes `(N,)`."""
     modes, which, steps = np.unique(labels, return_inverse=True, return_counts=True)
     joint = np.zeros((len(routing), len(modes), routing.shape[-1]))
-    np.add.at(joint, (slice(None), which), routing / len(labels))
+    np.add.at(joint.swapaxes(0, 1), which, routing.swapaxes(0, 1) / len(labels))
     shares = steps / len(labels)
     unknown = _entropy(shares)
     mutual = unknown + _entropy(joint.sum(1)) - _entropy(joint.reshape(len(joint), -1))

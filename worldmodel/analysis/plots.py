@@ -38,6 +38,8 @@ def accuracy(measured: Accuracy, tolerance: float, reward_deviation: float | Non
         line(axes, _loggable(measured.persistence), "persistence", GREY)
         line(axes, _loggable(measured.linear), "linear model", COLOURS[1])
         line(axes, _loggable(measured.model), "model")
+        if measured.model[-1] > 1.2 * measured.sample_mean[-1] > tolerance:
+            line(axes, _loggable(measured.sample_mean), "mean of samples", COLOURS[2])
         _level(axes, tolerance, "tolerance")
 
     def coverage(axes: "Axes") -> None:
@@ -59,14 +61,14 @@ def accuracy(measured: Accuracy, tolerance: float, reward_deviation: float | Non
         (
             "Prediction error",
             errors,
-            "RMSE, deviations",
+            "RMSE, σ",
             "Persistence repeats the last observation.",
         ),
         (
             "Coverage of the 90% intervals",
             coverage,
             "share inside",
-            "Pooled from half the horizon.",
+            "Averaged from h/2 to h steps ahead.",
         ),
         ("Valid predictions", valid, "share", "Those that have not yet left the tolerance."),
     ]
@@ -110,7 +112,8 @@ def growth(curves: dict[str, dict[str, np.ndarray]], s: float | None) -> list[Ch
         def draw(axes: "Axes") -> None:
             for kind, colour in zip(kinds, COLOURS, strict=False):
                 median, worst = (_loggable(curves[kind][key]) for key in ("median", "worst"))
-                axes.plot(median, color=colour, label=GROWTH_NAMES[kind])
+                shown = np.where(median > ROUNDING_FLOOR, median, np.nan)
+                axes.plot(shown, color=colour, label=GROWTH_NAMES[kind])
                 axes.fill_between(range(len(worst)), median, worst, color=colour, alpha=0.15, lw=0)
             if envelope is not None:
                 bound = _loggable(envelope ** np.arange(len(curves["forced_routing"]["worst"])))

@@ -93,7 +93,7 @@ class StabilityReport(Document):
 
     def _tiles(self) -> Tiles:
         settings, diverged = self.settings, len(self.free_runs.diverged_at)
-        within = f"steps within {settings.tolerance:g} deviations, estimated"
+        within = f"steps within ±{settings.tolerance:g}σ, estimated"
         length = f"in {settings.steps:,} steps, estimated"
         return Tiles(
             [
@@ -124,7 +124,7 @@ class StabilityReport(Document):
             figures["reward_error"] = estimated(
                 "Reward error",
                 accuracy.reward[0],
-                "RMSE at the first step, in the reward's units. "
+                "RMSE at the first step. "
                 f"The reward's standard deviation is {format_value(self.reward_deviation)}.",
             )
         return figures
@@ -133,8 +133,8 @@ class StabilityReport(Document):
         accuracy, evidence, reach = self.accuracy, self.evidence, len(self.accuracy.model)
         source = "the other half of these data" if evidence.seen else "rows that are not scored"
         method = (
-            f"Each prediction starts from {evidence.context} real observations and follows the "
-            "real actions. Errors are RMSE, in standard deviations of the training data. The "
+            f"Each prediction reads a real context of length {evidence.context}, then follows the "
+            "real actions. Errors are RMSE, in standard deviations (σ) of the training data. The "
             f"linear model chose {evidence.linear_lags} lags, and was fitted on {source}."
         )
         horizons = sorted({h for h in (1, 10, 50, 100, 1000) if h < reach} | {reach})
@@ -189,7 +189,7 @@ class StabilityReport(Document):
             method += f" After each of {restarts:,} predicted terminations, the run restarted."
         if settings.steps < FULL_STEPS:
             method += (
-                f" These are short runs. The full report, from `worldmodel stability`, runs "
+                f" These are short runs. The full report, from the stability command, runs "
                 f"{FULL_STEPS:,} steps."
             )
         return [
@@ -202,9 +202,9 @@ class StabilityReport(Document):
         return {
             f"{kind}_growth": estimated(
                 f"Largest δₙ/δ₀, {plots.GROWTH_NAMES[kind]}",
-                curves["worst"].max(),
-                f"After {len(curves['worst']) - 1} steps, the median is "
-                f"{format_value(curves['median'][-1])}.",
+                np.fmax.reduce(np.r_[np.nan, curves["worst"][1:]]),
+                f"For n from 1 to {len(curves['worst']) - 1}, where the worst pair is at "
+                f"{format_value(curves['worst'][-1])}.",
             )
             for kind, curves in self.growth.items()
         }

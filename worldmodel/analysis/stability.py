@@ -12,7 +12,7 @@ from worldmodel.analysis.baseline import linear_forecast, shared_steps, training
 from worldmodel.analysis.certificate import certificate
 from worldmodel.analysis.free_runs import measure_free_runs
 from worldmodel.analysis.modes import ModeUse, measure_mode_use
-from worldmodel.analysis.replay import Replay
+from worldmodel.analysis.replay import Replay, has_feedback
 from worldmodel.analysis.report import StabilityReport, StabilitySettings
 from worldmodel.analysis.samples import Points, core_points, in_float64
 from worldmodel.analysis.verdict import Evidence, judge
@@ -68,7 +68,9 @@ def stability(
 
     sample = training_sample(model)
     shared = shared_steps(sample, rollouts)
-    record, windows, linear, lags = _windows(model, rollouts, sample, shared.any(), chosen, rng)
+    record, windows, linear, lags = _windows(
+        model, rollouts, sample, bool(shared.any()), chosen, rng
+    )
     moving = scales.moves | (windows.observations != windows.observations[:, :1]).any((0, 1))
     columns = moving if moving.any() else ~moving
     rewards = rollouts.flat_rewards if model.has_rewards else None
@@ -94,6 +96,7 @@ def stability(
         longest=int(record.rollouts.lengths.max()),
         context=windows.known + 1,
         linear_lags=lags,
+        feedback=has_feedback(record, scales, rng),
         # Steps of a discrete system recur by chance.
         seen=bool(shared.mean() > 0.02 and (scales.moves & ~scales.discrete).any()),
     )

@@ -18,11 +18,12 @@ _SHORT_HORIZON = 10
 _FEW_STEPS = 100
 _SETTLED_LENGTH, _SETTLED_DRIFT = 50, 0.25
 _FAR_DISTRIBUTION, _FAR_SPECTRUM = 0.5, 0.5
+_OPEN_LOOP = "This may be right: a controller seems to have chosen the actions, and here it is off."
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Both horizons are estimated, and are 0 for a model that fails."""
+    """Both horizons are estimated. They end before the first divergence of a free run."""
 
     level: Level
     headline: str
@@ -45,6 +46,8 @@ class Evidence:
     context: int
     """The number of real observations that each prediction starts from."""
     linear_lags: int
+    feedback: bool
+    """Whether the actions seem to react to the observations."""
     seen: bool
     """Whether the data include steps that the model was fitted on."""
 
@@ -66,8 +69,9 @@ def judge(
     h = min(trusted, reach - 1)
     errors = (
         f"At step {h + 1:,} the model's error is {accuracy.model[h]:.2g} standard deviations, "
-        f"against {accuracy.linear[h]:.2g} for a linear model and {accuracy.persistence[h]:.2g} "
-        "for repeating the last observation."
+        f"against {accuracy.persistence[h]:.2g} for repeating the last observation"
+        + f" and {accuracy.linear[h]:.2g} for a linear model" * bool(np.isfinite(linear[h]))
+        + "."
     )
     findings: list[Finding] = []
     if by_persistence[h]:
@@ -77,22 +81,27 @@ def judge(
         findings += [("fail" if early else "caution", "A linear model predicts clearly better.")]
     elif not trusted and not calibrated:
         findings += [("fail", "It misses from the first step, and its intervals don't say so.")]
+    inaccurate = any(level == "fail" for level, _ in findings)
     findings += [("pass", errors), _interval_finding(accuracy, trusted, calibrated)]
     findings += _run_findings(runs, evidence, free_steps)
     if evidence.steps < _FEW_STEPS:
-        findings += [("caution", f"Only {_steps(evidence.steps)} of data stand behind this.")]
+        findings += [("caution", f"This rests on only {_steps(evidence.steps)} of data.")]
     if evidence.seen:
         text = "The model was fitted on some of these steps, so its errors here are optimistic."
         findings += [("pass", text)]
 
     findings.sort(key=lambda finding: ("fail", "caution", "pass").index(finding[0]))
     level, reasons = findings[0][0], [text for _, text in findings]
+    if inaccurate:
+        trusted = calibrated = 0
+    if runs.diverged:
+        trusted, calibrated = (min(n, int(runs.diverged_at[0]) - 1) for n in (trusted, calibrated))
+    if not trusted and not calibrated:
+        return Verdict("fail", "Do not trust this model on this data.", reasons, 0, 0)
+    headline = _headline(trusted, calibrated, reach, evidence) + " Take care." * (level != "pass")
     if level == "fail":
-        return Verdict(level, "Do not trust this model on this data.", reasons, 0, 0)
-    headline = _headline(trusted, calibrated, reach, evidence)
-    return Verdict(
-        level, headline + " Take care." * (level == "caution"), reasons, trusted, calibrated
-    )
+        headline = f"Do not trust this model beyond {_steps(trusted or calibrated)}: it diverges."
+    return Verdict(level, headline, reasons, trusted, calibrated)
 
 
 def leading(good: np.ndarray) -> int:
@@ -130,20 +139,24 @@ def _run_findings(runs: FreeRuns, evidence: Evidence, steps: int) -> list[Findin
     if runs.diverged:
         first = int(runs.diverged_at[0])
         text = f"{runs.diverged:.0%} of the free runs diverge, the first at step {first:,}."
+        if evidence.feedback:
+            return [("caution", f"{text} {_OPEN_LOOP}")]
         if runs.diverged >= 0.25 and np.median(runs.diverged_at) <= evidence.longest:
             return [("fail", f"{text} The real data stay in range for longer than most of them.")]
         return [("caution", f"{text} Keep runs shorter, unless the real system also drifts away.")]
 
     findings: list[Finding] = [("pass", f"No free run diverges in {_steps(steps)}.")]
     differences = []
-    if runs.collapsed:
+    if runs.collapsed and runs.real_power.any():
         differences.append(f"{runs.collapsed:.0%} collapse to a point")
     if runs.distribution_distance > _FAR_DISTRIBUTION:
         differences.append(f"they lie {runs.distribution_distance:.2g} deviations from real states")
     if runs.spectrum_distance > _FAR_SPECTRUM:
-        differences.append("their power spectrum is another")
+        differences.append("their power spectrum differs")
     if differences:
         text = f"Free runs don't look like the data: {'; '.join(differences)}."
+        if evidence.feedback:
+            return [*findings, ("pass", f"{text} {_OPEN_LOOP}")]
         if evidence.usual_length >= _SETTLED_LENGTH and runs.data_drift <= _SETTLED_DRIFT:
             return [*findings, ("caution", text)]
         excuse = (

@@ -55,6 +55,11 @@ def image_address(chart: Chart) -> str:
                 axis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
                 axis.set_minor_locator(ticker.NullLocator())
         chart.draw(axes)
+        for axis in (axes.xaxis, axes.yaxis):
+            low, high = axis.get_view_interval()
+            if axis.get_scale() == "log" and high < 50 * low:  # too few decades to read by
+                axis.set_minor_locator(ticker.LogLocator(subs=(2, 5)))
+                axis.set_minor_formatter(axis.get_major_formatter())
         if labels := axes.get_legend_handles_labels()[1]:
             axes.legend(
                 loc="lower left",

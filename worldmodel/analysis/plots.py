@@ -39,8 +39,8 @@ def accuracy(measured: Accuracy, tolerance: float, reward_deviation: float | Non
         line(axes, _loggable(measured.linear), "linear model", COLOURS[1])
         line(axes, _loggable(measured.model), "model")
         if measured.model[-1] > 1.2 * measured.sample_mean[-1] > tolerance:
-            line(axes, _loggable(measured.sample_mean), "mean of samples", COLOURS[2])
-        _level(axes, tolerance, "tolerance")
+            line(axes, _loggable(measured.sample_mean), "sample mean", COLOURS[2])
+        _level(axes, tolerance, "")
 
     def coverage(axes: "Axes") -> None:
         line(axes, measured.pooled(measured.coverage), "coverage")
@@ -62,7 +62,7 @@ def accuracy(measured: Accuracy, tolerance: float, reward_deviation: float | Non
             "Prediction error",
             errors,
             "RMSE, σ",
-            "Persistence repeats the last observation.",
+            "The dashed line is the tolerance. Persistence repeats the last observation.",
         ),
         (
             "Coverage of the 90% intervals",

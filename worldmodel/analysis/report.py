@@ -170,7 +170,7 @@ class StabilityReport(Document):
                 "Distance from the real power spectrum",
                 runs.spectrum_distance,
                 "Hellinger: 0 if equal, 1 if nothing is shared."
-                + " Episodes or runs were too short." * bool(np.isnan(runs.spectrum_distance)),
+                + " Episodes or runs ended too soon." * bool(np.isnan(runs.spectrum_distance)),
             ),
             "lyapunov_exponent": estimated(
                 "Largest Lyapunov exponent",

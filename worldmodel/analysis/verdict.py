@@ -67,12 +67,7 @@ def judge(
     calibrated = leading(covered & sharp & ~by_persistence & ~by_linear)
 
     h = min(trusted, reach - 1)
-    errors = (
-        f"At step {h + 1:,} the model's error is {accuracy.model[h]:.2g} standard deviations, "
-        f"against {accuracy.persistence[h]:.2g} for repeating the last observation"
-        + f" and {accuracy.linear[h]:.2g} for a linear model" * bool(np.isfinite(linear[h]))
-        + "."
-    )
+    worst = h if by_persistence[h] or by_linear[h] else int(accuracy.model[: h + 1].argmax())
     findings: list[Finding] = []
     if by_persistence[h]:
         findings += [("fail", "It predicts worse than repeating the last observation.")]
@@ -82,7 +77,7 @@ def judge(
     elif not trusted and not calibrated:
         findings += [("fail", "It misses from the first step, and its intervals don't say so.")]
     inaccurate = any(level == "fail" for level, _ in findings)
-    findings += [("pass", errors), _interval_finding(accuracy, trusted, calibrated)]
+    findings += [_error_finding(accuracy, worst), _interval_finding(accuracy, trusted, calibrated)]
     findings += _run_findings(runs, evidence, free_steps)
     if evidence.steps < _FEW_STEPS:
         findings += [("caution", f"This rests on only {_steps(evidence.steps)} of data.")]
@@ -121,6 +116,16 @@ def _headline(trusted: int, calibrated: int, reach: int, evidence: Evidence) -> 
             f"Trust its trajectories for {span(trusted)} and its intervals for {span(calibrated)}."
         )
     return f"Trust this model for {span(trusted)}."
+
+
+def _error_finding(accuracy: Accuracy, h: int) -> Finding:
+    text = (
+        f"At step {h + 1:,} its error is {accuracy.model[h]:.2g} standard deviations, against "
+        f"{accuracy.persistence[h]:.2g} for repeating the last observation"
+    )
+    if np.isfinite(accuracy.linear[h]):
+        text += f" and {accuracy.linear[h]:.2g} for a linear model"
+    return "pass", text + "."
 
 
 def _interval_finding(accuracy: Accuracy, trusted: int, calibrated: int) -> Finding:

@@ -1,6 +1,7 @@
 """The one place where spaces that SB3 refuses, or gets wrong, are translated."""
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -68,6 +69,26 @@ class Adapter:
         # Whole numbers get equal shares of the range, and SB3 divides by a range's width.
         margin = 0.5 * (self.actions.packed_whole | (low == high))
         return spaces.Box((low - margin).astype(np.float32), (high + margin).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """An SB3 algorithm that was trained in the adapter's spaces, acting in the real ones."""
+
+    algorithm: Any
+    adapter: Adapter
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, Any]:
+        """SB3's `predict`, from real observations to real actions, for one or for a batch."""
+        seen = self.adapter.observation(observation)
+        chosen, state = self.algorithm.predict(seen, state, episode_start, deterministic)
+        return self.adapter.action(chosen), state
 
 
 def _suits(space: spaces.Space) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -10,7 +9,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from worldmodel.imagination.simulator import Imagination
 from worldmodel.model.model import WorldModel
-from worldmodel_agents.adapter import Adapter, adapt
+from worldmodel_agents.adapter import Adapted, adapt
 from worldmodel_agents.evaluation import Settled, imagine
 from worldmodel_agents.scaling import ScaledRewards, reward_scale, standardise
 from worldmodel_agents.selection import KeepBest
@@ -20,25 +19,12 @@ _TRIAL_EPISODES = 128
 
 
 @dataclass(frozen=True)
-class Agent:
+class Agent(Adapted):
     algorithm: BaseAlgorithm
-    adapter: Adapter
 
     @property
     def gamma(self) -> float:
         return self.algorithm.gamma  # type: ignore[attr-defined]
-
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-    ) -> tuple[Any, Any]:
-        """SB3's `predict`, from real observations to real actions, for one or for a batch."""
-        seen = self.adapter.observation(observation)
-        chosen, state = self.algorithm.predict(seen, state, episode_start, deterministic)
-        return self.adapter.action(chosen), state
 
     def practise(
         self,

@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from scipy.special import stdtrit
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 
 from worldmodel.data.collecting import Collector
 from worldmodel.data.environments import EnvLike
@@ -16,7 +18,7 @@ from worldmodel.imagination.simulator import Imagination, RewardFunction, Simula
 from worldmodel.model.model import WorldModel
 from worldmodel.randomness import numpy_generator
 from worldmodel.settings import require_count
-from worldmodel_agents.adapter import make_single
+from worldmodel_agents.adapter import Adapted, Adapter, make_single
 from worldmodel_agents.episodes import episode_returns, first_observations
 from worldmodel_agents.isolation import isolated
 
@@ -78,7 +80,7 @@ def evaluate(
     """Run a policy on the real environment.
 
     Args:
-        policy: A `Run`, or anything else with SB3's `predict` that works in the real spaces.
+        policy: A `Run`, an SB3 algorithm, or anything else with SB3's `predict`.
         env: An id, an `Env` or a function that makes one.
         episodes: How many to run.
         seed: The first episode's reset seed. Each later one takes the next number.
@@ -91,9 +93,8 @@ def evaluate(
     with isolated(int(seed)):
         made = make_single(env, env_kwargs or {})
         try:
-            _require_same_spaces(policy, made)
             real = _Episodes(made, int(seed), max_steps or time_limit(made) or STEP_CAP)
-            collector, actor = Collector(real), Settled(policy, deterministic)
+            collector, actor = Collector(real), _actor(policy, made, deterministic)
             while real.ended < episodes:
                 collector.run(1, actor)
         finally:
@@ -122,7 +123,7 @@ def evaluate_imagined(
     _check(policy, episodes, max_steps)
     first = model.starts.first if like is None else first_observations(like)
     imagination = Imagination(max_steps, reward=reward)
-    return imagine(Settled(policy, deterministic), model, imagination, first, episodes, seed)
+    return imagine(_actor(policy, model, deterministic), model, imagination, first, episodes, seed)
 
 
 def imagine(
@@ -168,16 +169,23 @@ def _check(policy: Any, episodes: int, max_steps: int | None) -> None:
         require_count("max_steps", max_steps, 1)
 
 
-def _require_same_spaces(policy: Any, env: gym.Env) -> None:
+def _actor(policy: Any, world: gym.Env | WorldModel, deterministic: bool) -> "Settled":
+    """The policy, ready to act in the spaces of `world`. A bare SB3 algorithm gets the adapter."""
+    expected: Any = world
+    actor = policy
+    if isinstance(policy, BaseAlgorithm | BasePolicy):
+        expected = Adapter(world.observation_space, world.action_space)
+        actor = Adapted(policy, expected)
     for name in ("observation_space", "action_space"):
-        ours, theirs = getattr(policy, name, None), getattr(env, name)
+        ours, theirs = getattr(policy, name, None), getattr(expected, name)
         boxes = isinstance(ours, gym.spaces.Box) and isinstance(theirs, gym.spaces.Box)
         # A table's bounds are not the environment's, so a Box need only have the same shape.
         if ours is not None and (ours.shape != theirs.shape if boxes else ours != theirs):
-            found = " ".join(f"{ours}, and the environment's is {theirs}".split())
+            found = " ".join(f"{ours}, where {theirs} is needed".split())
             raise InputError(
-                f"The policy's {name} is {found}. Give the Run and the environment it was made for."
+                f"The policy's {name} is {found}. Give a policy trained for this task."
             )
+    return Settled(actor, deterministic)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The first stage of fitting, which trains the whole network on multi-step predictions."""
 
-import os
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,12 +11,9 @@ from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics, Network, State, time_major
 from worldmodel.randomness import torch_generator
 
-_STREAMS_PER_ROW = int(os.environ.get("SP", 8))
+_STREAMS_PER_ROW = 8
 _VALIDATION_WINDOWS = 32
 _DENSITY_CHECK_STEPS = 2048
-HP = float(os.environ.get("HP", 1))
-CW = float(os.environ.get("CW", 1))
-OW = float(os.environ.get("OW", 1))
 
 
 class ClosedLoop:
@@ -61,7 +56,7 @@ class ClosedLoop:
 
     def loss(self, progress: float) -> Tensor:
         self.network.core.adapt()
-        horizon = round(self.horizon ** min(1.0, 1.2 * progress) ** HP)
+        horizon = round(self.horizon ** min(1.0, 1.2 * progress))
         short = self.rng.random() < 0.15  # so that a closed loop sometimes follows a cold start
         context = int(self.rng.integers(self.context)) + 1 if short else self.context
         rows = self.rng.choice(len(self.positions), self.batch, replace=False)
@@ -83,13 +78,13 @@ class ClosedLoop:
         change, moves = time_major(seen.change), self.network.moves
         errors = trace.mean - change
         groups = _split(weights, time_major(warm))
-        loss = OW * log_error(errors.unsqueeze(2), groups.unsqueeze(-1), moves)
+        loss = log_error(errors.unsqueeze(2), groups.unsqueeze(-1), moves)
         loss = loss + density_loss(dynamics, trace, change, weights)
         outcomes = self.record.outcomes(self.frame.scales, windows.steps[:, :context].T.ravel())
         loss = loss + outcome_loss(dynamics, trace, change, *outcomes, weights)
         if horizon > 1:
             drift = self._drift(dynamics, windows, context, trace, states[-1])
-            loss = loss + CW * log_error(drift, _split(usable[..., context:], warm[:, -1:]), moves)
+            loss = loss + log_error(drift, _split(usable[..., context:], warm[:, -1:]), moves)
 
         squares = errors.detach().square() @ moves
         surprising = squares > 9 * squares.mean(1, keepdim=True)

@@ -89,10 +89,6 @@ class _Best:
         self.scores = torch.fmin(scores, self.scores)
         for saved, parameter in zip(self.weights, self.parameters, strict=True):
             saved[keep] = parameter[keep]
-        import os
-
-        if os.environ.get("V"):
-            print(scores.numpy().round(3), self.first.numpy().round(3))
         return float(scores.mean())
 
     @torch.no_grad()

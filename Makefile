@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := "$(BIN)/python" -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint
+
+# With no --out, each run takes a new folder under runs/.
+demo: $(VENV)/.installed
+	"$(BIN)/worldmodel" train Pendulum-v1 --real-steps 1000
+
+test: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 2 --dist worksteal
+
+lint: $(VENV)/.installed-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "worldmodel needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) $(shell grep '^torch==' constraints.txt)
+	$(INSTALL) --editable .
+	touch "$@"
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(INSTALL) --editable '.[dev]'
+	touch "$@"

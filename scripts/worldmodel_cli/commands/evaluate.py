@@ -1,0 +1,54 @@
+"""`worldmodel evaluate`."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import tyro
+
+from worldmodel_cli.errors import UsageError
+from worldmodel_cli.flags import Count, Pairs, shown
+from worldmodel_cli.inputs import env_kwargs_for
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Measure a trained policy's return, real and imagined.
+
+    For example: worldmodel evaluate runs/Pendulum-v1-1 --episodes 50
+    """
+
+    folder: Annotated[tyro.conf.Positional[str], shown("DIR")]
+    """The folder that train or train-offline wrote."""
+    episodes: int = 20
+    """Deterministic real episodes."""
+    seed: int = 1000
+    """The first episode's reset seed. Each later one takes the next number."""
+    env: Annotated[str | None, shown("ENV")] = None
+    """A Gymnasium id or module:Id. By default the run's own."""
+    env_kwargs: Pairs = field(default_factory=dict)
+    """The environment's arguments, on top of the run's own."""
+    max_steps: Count = None
+    """Episodes are cut here. By default as in the run's own evaluation."""
+
+    def run(self) -> None:
+        import worldmodel_agents as wa
+
+        run = wa.load_run(self.folder)
+        env, settings = self.env or run.env, run.metrics["settings"]
+        if env is None:
+            raise UsageError(f"{self.folder} names no environment; give one with --env")
+        real = wa.evaluate(
+            run,
+            env,
+            self.episodes,
+            self.seed,
+            max_steps=settings.get("eval_max_steps") if self.max_steps is None else self.max_steps,
+            env_kwargs=env_kwargs_for(run, env, self.env_kwargs),
+        )
+        print(f"Real return:     {real}")
+        if run.model.has_rewards and real.rollouts is not None:
+            cut = None if real.rollouts.terminated.all() else int(real.lengths.max())
+            imagined = wa.evaluate_imagined(
+                run, run.model, seed=self.seed, max_steps=cut, like=real.rollouts
+            )
+            print(f"Imagined return: {imagined}")

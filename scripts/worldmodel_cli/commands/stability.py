@@ -1,0 +1,77 @@
+"""`worldmodel stability`."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from worldmodel_cli.flags import Count, Data, Model, Number, shown
+from worldmodel_cli.inputs import open_model
+from worldmodel_cli.outputs import chosen_or_new, require_new_file
+from worldmodel_cli.tables import Table
+
+if TYPE_CHECKING:
+    from worldmodel import Rollouts, WorldModel
+
+
+@dataclass(frozen=True)
+class Stability:
+    """Measure how far a model can be trusted, and give a verdict.
+
+    Writes a page and the same figures as JSON. Tables are read as the model's own data was,
+    unless a table flag says otherwise.
+
+    For example: worldmodel stability model held-out.csv --out stability.html
+    """
+
+    model: Model
+    """A model's folder, or a run's."""
+    data: Data
+    """Real data that the model was not fitted on: tables, saved rollouts or Minari ids."""
+    out: Annotated[str | None, shown("PATH")] = None
+    """A new .html file, with the .json beside it, or a folder for both. By default a new folder
+    under runs/."""
+    effort: Literal["quick", "normal"] = "normal"
+    """Quick shortens the free runs and the predictions."""
+    seed: int = 0
+    """The same seed gives the same report."""
+    steps: Count = None
+    """The length of each free run. The effort sets this and the next three."""
+    runs: Count = None
+    """The number of free runs."""
+    horizon: Count = None
+    """How far ahead predictions are scored, if the data reach."""
+    windows: Count = None
+    """The number of predictions."""
+    tolerance: Number = None
+    """The error, in standard deviations, up to which a prediction counts as valid."""
+    table: Table = field(default_factory=Table)
+
+    def run(self) -> None:
+        import worldmodel as wm
+
+        names = "steps", "runs", "horizon", "windows", "tolerance"
+        settings = {name: value for name in names if (value := getattr(self, name)) is not None}
+        with chosen_or_new(self.out, "stability") as out:
+            base = out if out.suffix.lower() in (".html", ".json") else out / "stability"
+            page, figures = base.with_suffix(".html"), base.with_suffix(".json")
+            require_new_file(page)
+            require_new_file(figures)
+            model = open_model(self.model)
+            report = wm.stability(model, self._rollouts(model), self.effort, self.seed, **settings)
+            print(report)
+            report.to_json(figures)
+            report.to_html(page)
+        print(f"Wrote {page} and {figures}.")
+
+    def _rollouts(self, model: "WorldModel") -> "Rollouts":
+        """The data. Columns that a flag names take the names of those that they stand for."""
+        from worldmodel.data.sources import open_data
+        from worldmodel.data.spaces import Codec
+
+        data = open_data(self.data, **self.table.options_for(model))
+        if data.table is None or not (self.table.observations or self.table.actions):
+            return data
+        return replace(
+            data,
+            observation_codec=Codec(data.observation_space, model.observation_codec.elements),
+            action_codec=Codec(data.action_space, model.action_codec.elements, "action"),
+        )

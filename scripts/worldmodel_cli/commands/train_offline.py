@@ -1,0 +1,66 @@
+"""`worldmodel train-offline`."""
+
+import pkgutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from worldmodel_cli.flags import Data, Folder, Number, shown
+from worldmodel_cli.inputs import open_rollouts
+from worldmodel_cli.learning import Network, Policy, learning_settings
+from worldmodel_cli.outputs import chosen_or_new
+from worldmodel_cli.tables import Table
+
+
+@dataclass(frozen=True)
+class TrainOffline:
+    """Train a policy from data alone, with no real environment.
+
+    For example: worldmodel train-offline log.csv --observations level --actions valve --reward r
+    """
+
+    data: Data
+    """Saved rollouts, run folders, Minari ids or tables; or one fitted model."""
+    out: Folder = None
+    """A new or empty folder for the results. By default a new one under runs/."""
+    reward_function: Annotated[str | None, shown("MODULE:NAME")] = None
+    """Used in place of logged rewards. It takes batches of observations, actions and next
+    observations, and gives one reward for each."""
+    penalty: Number = None
+    """The reward lost for each unit of the model's uncertainty. By default it is set from the
+    data, and 0 turns it off."""
+    seed: int = 0
+    """The same seed gives the same run."""
+    table: Table = field(default_factory=Table)
+    model: Network = field(default_factory=Network)
+    policy: Policy = field(default_factory=Policy)
+
+    def run(self) -> None:
+        import worldmodel as wm
+        import worldmodel_agents as wa
+        from worldmodel import storage
+
+        settings = learning_settings(self.model, self.policy)
+        reward = None if self.reward_function is None else _function(self.reward_function)
+        with chosen_or_new(self.out, "offline") as out:
+            storage.require_free(out)
+            fitted = len(self.data) == 1 and storage.holds(self.data[0], "model")
+            data = wm.load(self.data[0]) if fitted else open_rollouts(self.data, self.table)
+            run = wa.train_offline(data, reward, self.penalty, self.seed, out=out, **settings)
+        penalty = run.metrics["settings"]["penalty"]
+        print(f"Trained {type(run.policy).__name__} offline, with a penalty of {penalty:.3g}.")
+        print(f"Imagined return: {run.imagined}. The real return is unknown.")
+        print(f"Saved in {out}. Open {out / 'report.html'} to see it at work.")
+
+
+def _function(name: str) -> Any:
+    from worldmodel import InputError
+
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"cannot import {name}: {error}; write module:function, and run from its folder"
+        ) from error

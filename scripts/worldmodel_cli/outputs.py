@@ -1,0 +1,37 @@
+"""Where commands write. Nothing that exists is replaced."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+RUNS = Path("runs")
+
+
+@contextmanager
+def chosen_or_new(out: str | None, name: str) -> Iterator[Path]:
+    """`out`, or else the first unused `runs/<name>-<number>`, which is removed if left empty."""
+    if out is not None:
+        yield Path(out)
+        return
+    stem = re.sub(r"[^\w.-]+", "-", re.split("[:/]", name)[-1])[:100]
+    RUNS.mkdir(exist_ok=True)
+    for number in count(1):
+        folder = RUNS / f"{stem}-{number}"
+        with suppress(FileExistsError):
+            folder.mkdir()  # claims it, so that commands started together get one each
+            break
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def require_new_file(path: Path) -> None:
+    from worldmodel import InputError, storage
+
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a new file")
+    storage.require_free(path)

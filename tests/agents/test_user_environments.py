@@ -1,0 +1,151 @@
+"""`train` on the spaces and the habits that users' environments have."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import SAC
+from stable_baselines3.common.env_checker import check_env
+
+import worldmodel as wm
+import worldmodel_agents as wa
+from agent_tasks import BRIEF, LINE, Failing, Homing, shifted
+
+LEARN = {"rounds": 1, "fit_kwargs": {"updates": 80, "lags": 0}, "eval_episodes": 10}
+
+
+def point(x):
+    return np.float32([x])
+
+
+OBSERVATIONS = {
+    "dict": (
+        spaces.Dict(x=LINE, side=spaces.Discrete(2), bits=spaces.MultiDiscrete([2, 3])),
+        lambda x: {"x": point(x), "side": int(x > 0), "bits": np.array([x > 1, 2])},
+    ),
+    "nested": (
+        spaces.Dict(a=spaces.Dict(x=LINE), b=spaces.MultiBinary(1)),
+        lambda x: {"a": {"x": point(x)}, "b": np.int8([x > 0])},
+    ),
+    "tuple": (
+        spaces.Tuple([spaces.Discrete(2), spaces.Dict(x=LINE)]),
+        lambda x: (int(x > 0), {"x": point(x)}),
+    ),
+    "discrete": (spaces.Discrete(7), lambda x: round(x) + 3),
+    "discrete from -3": (spaces.Discrete(7, start=-3), round),
+    "matrix": (spaces.Box(-3, 3, (2, 2)), lambda x: np.full((2, 2), x, np.float32)),
+    "scalar": (spaces.Box(-3, 3, ()), lambda x: np.array(x, np.float32)),
+    "integers": (spaces.Box(-30, 30, (1,), np.int16), lambda x: np.int16([10 * x])),
+}
+ACTIONS = {
+    "multi-discrete": spaces.MultiDiscrete([2, 3], start=[-1, 5]),
+    "multi-discrete grid": spaces.MultiDiscrete([[2, 3], [2, 2]]),
+    "multi-binary": spaces.MultiBinary(2),
+    "multi-binary grid": spaces.MultiBinary((2, 2)),
+    "matrix": spaces.Box(-1, 1, (2, 2)),
+    "scalar": spaces.Box(-1, 1, ()),
+    "integers": spaces.Box(-1, 1, (1,), np.int64),
+    "fixed column": spaces.Box(np.float32([-1, 2]), np.float32([1, 2])),
+}
+TASKS = {f"{name} observations": Homing(*pair) for name, pair in OBSERVATIONS.items()} | {
+    f"{name} actions": Homing(action_space=space, push=lambda action: np.ravel(action)[0])
+    for name, space in ACTIONS.items()
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", TASKS)
+def test_every_space_trains_and_gets_its_own_actions(name):
+    env = TASKS[name]  # which asserts that each action is in its space
+    adapted = wa.adapt(env)
+    adapted.action_space.seed(0)
+    check_env(adapted)
+    small = {"n_steps": 4, "batch_size": 32} if "multi" in name else {"learning_starts": 64}
+    run = wa.train(env, 40, eval_episodes=1, algo_kwargs=small, num_envs=8, **BRIEF)
+    observation, _ = env.reset(seed=0)
+    action, _ = run.predict(observation, deterministic=True)
+    assert env.action_space.contains(action)
+    batch, _ = run.predict(wm.ImaginedVectorEnv(run.model, 3).reset()[0])
+    assert len(batch) == 3 and all(env.action_space.contains(each) for each in batch)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_actions_that_start_at_minus_one(algo):
+    run = wa.train(shifted, 300, algo=algo, imagined_steps=12_000, **LEARN)
+    assert [run.predict(point(x), deterministic=True)[0] for x in (-1.5, 1.5)] == [1, -1]
+    assert wa.evaluate(run.policy, shifted, 10).mean == run.evaluation.mean
+
+
+def test_wild_scales_also_after_sb3s_load(tmp_path):
+    def see(x):
+        return {"tiny": np.array([1e-6 * x]), "others": np.array([7.0, 1e3 * np.cos(x) + 5e4])}
+
+    space = spaces.Dict(
+        tiny=spaces.Box(-np.inf, np.inf, (1,), np.float64),
+        others=spaces.Box(-np.inf, np.inf, (2,), np.float64),
+    )
+    run = wa.train(Homing(space, see), 300, out=tmp_path, imagined_steps=8000, **LEARN)
+    assert run.evaluation.mean > -3  # doing nothing gives about -10
+    stock = SAC.load(tmp_path / "policy.zip")
+    for x in (-1.5, 1.5):
+        action, _ = stock.predict(see(x), deterministic=True)
+        assert action == run.predict(see(x), deterministic=True)[0]
+        assert action[0] * x < -0.5
+
+
+def test_a_column_that_float32_blurs_is_named():
+    env = Homing(spaces.Box(0, np.inf, (1,), np.float64), lambda x: np.array([1e9 + x]))
+    with pytest.warns(UserWarning, match="too coarse for 'observation'"):
+        wa.train(env, 40, eval_episodes=0, **BRIEF)
+
+
+def test_episodes_of_one_step():
+    run = wa.train(Homing(length=1), 300, imagined_steps=6000, **LEARN)
+    assert run.policy.gamma == 0
+    assert run.imagined.lengths.max() == 1
+    assert run.predict(point(1.5), deterministic=True)[0] < -0.5
+    assert run.predict(point(-1.5), deterministic=True)[0] > 0.5
+
+
+def test_a_reward_only_at_the_goal():
+    run = wa.train(Homing(goal=2.5, length=20), 600, imagined_steps=8000, **LEARN)
+    assert run.evaluation.mean == 1
+    assert run.imagined.mean == pytest.approx(1, abs=0.3)
+
+
+def test_an_environment_that_never_ends():
+    env = Homing(length=None)
+    run = wa.train(env, 60, eval_episodes=2, eval_max_steps=25, **BRIEF | {"rounds": 3})
+    assert run.rollouts.lengths.tolist() == [60]
+    assert run.evaluation.capped == 2 and len(env.actions) == 60 + 2 * 25
+    assert set(run.imagined.lengths) == {25}
+
+
+def crash():
+    raise OSError("the rig is unplugged")
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    ("failure", "kind", "words"),
+    [
+        (lambda: (point(np.nan), 0.0, False, False, {}), wm.InputError, "step 46.*NaN"),
+        (lambda: (point(0), np.inf, False, False, {}), wm.InputError, "step 46.*reward is inf"),
+        (crash, OSError, "unplugged"),
+        (interrupt, KeyboardInterrupt, "45 real steps are saved"),
+    ],
+)
+def test_a_failure_keeps_and_saves_the_steps(failure, kind, words, tmp_path):
+    with pytest.raises(kind, match=words) as caught:
+        wa.train(Failing(46, failure), 60, out=tmp_path, **BRIEF | {"rounds": 2})
+    assert caught.value.rollouts.steps == wm.Rollouts.load(tmp_path / "rollouts").steps == 45
+
+
+def test_a_failure_in_evaluation_keeps_the_policy(tmp_path):
+    with pytest.raises(OSError, match="unplugged"):
+        wa.train(Failing(45, crash), 40, out=tmp_path, **BRIEF)
+    run = wa.load_run(tmp_path)
+    assert run.rollouts.steps == 40 and run.evaluation is None
+    assert len(wa.evaluate(run, Homing(), 2).returns) == 2

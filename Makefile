@@ -21,11 +21,14 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "worldmodel needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv "$(VENV)"
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.installed-torch: constraints.txt | $(BIN)/pip
 	$(INSTALL) $(shell grep '^torch==' constraints.txt)
+	touch "$@"
+
+$(VENV)/.installed: pyproject.toml $(VENV)/.installed-torch
 	$(INSTALL) --editable .
 	touch "$@"
 
-$(VENV)/.installed-dev: $(VENV)/.installed
+$(VENV)/.installed-dev: pyproject.toml $(VENV)/.installed-torch
 	$(INSTALL) --editable '.[dev]'
-	touch "$@"
+	touch "$@" "$(VENV)/.installed"

@@ -1,14 +1,18 @@
-"""Folders that hold a JSON header and safetensors arrays, written whole or not at all."""
+"""Files and folders that are written whole or not at all, by one process at a time."""
 
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
@@ -19,20 +23,114 @@ MAX_HEADER_BYTES = 16 * 2**20
 
 PathLike = str | os.PathLike[str]
 
+_LOCK = ".lock"
+_DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{32}\.tmp")
+
 
 def require_free(path: PathLike) -> None:
     """Refuse an output path that is in use or cannot be written, before any work is done."""
-    target = _locate(path)
+    target = locate(path)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{path} is in use; choose another path or remove it first")
-    parent = next(folder for folder in (target, *target.parents) if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write {path}: {parent} is not a writable folder; choose another")
+    _require_writable(path)
+
+
+def vacant(folder: PathLike) -> bool:
+    """Whether `folder` is missing, or holds nothing but a lock and the drafts of killed writers."""
+    target = locate(folder)
+    if not target.is_dir():
+        return not target.exists()
+    return all(each.name == _LOCK or _DRAFT.fullmatch(each.name) for each in target.iterdir())
+
+
+@contextmanager
+def locked(folder: PathLike, beside: bool = False) -> Iterator[Path]:
+    """Keep other processes off `folder`, make it, and clear the drafts of killed writers from it.
+
+    For a folder that `write` replaces, the lock and the drafts lie `beside` it.
+    """
+    target = Path(folder).resolve()
+    file = target.with_name(f".{target.name}{_LOCK}") if beside else target / _LOCK
+    _require_writable(folder)
+    with ExitStack() as stack:
+        with writing(folder):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(file, timeout=0))
+            except Timeout as error:
+                raise InputError(
+                    f"{folder} is in use by another process; wait for it or choose another path"
+                ) from error
+        for each in file.parent.iterdir():
+            if (draft := _DRAFT.fullmatch(each.name)) and (not beside or draft[1] == target.name):
+                remove(each)
+        yield target
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Turn a failure to write, such as a full disk, into an `InputError` that names `path`."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"cannot write {path}: {reason}; check the disk's free space and the folder's rights"
+        ) from error
+
+
+@contextmanager
+def drafting(path: PathLike) -> Iterator[Path]:
+    """An unused hidden name beside `path`. Whatever is still there at the end is removed."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with writing(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+    finally:
+        remove(draft)
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """A name to write a file or a folder under, which then becomes `path` in one step.
+
+    A file replaces the one that is there. A folder needs a free `path`.
+    """
+    with drafting(path) as draft:
+        yield draft
+        publish(draft, Path(path))
+
+
+def publish(draft: Path, target: Path) -> None:
+    """Flush a file or a folder to the disk, and rename it."""
+    for each in (draft, *draft.rglob("*")):
+        _flush(each)
+    draft.replace(target)
+    _flush(target.parent)
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a folder, as far as that is possible."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def require_same(path: PathLike, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Refuse to go on with the work in `path` if its settings, `old`, differ from `new`."""
+    changes = list(_changes("", old, json.loads(json.dumps(new))))
+    if changes:
+        raise InputError(
+            f"{path} was started with other settings: {', '.join(changes)}; "
+            "give the same ones, or choose another path"
+        )
 
 
 def holds(path: PathLike, kind: str) -> bool:
     """Whether `path` is a saved folder of this kind, whole or not."""
-    return any((_locate(path) / name).is_file() for name in _names(kind))
+    return any((locate(path) / name).is_file() for name in _names(kind))
 
 
 def write(
@@ -52,23 +150,18 @@ def write(
     target = Path(path).resolve()
     if target == Path.cwd():
         raise InputError(f"{path} is the current folder; name a folder of its own for the {kind}")
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        draft.mkdir(parents=True)
+    with drafting(path) as draft:
+        draft.mkdir()
         _fill(draft, kind, header, arrays)
         if replacing:
             _replace(target, draft, kind)
         else:
-            draft.rename(target)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"cannot write {path}: {error}; check the disk and folder") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+            publish(draft, target)
 
 
 def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and arrays that `write` stored. Runs no stored code."""
-    folder = _locate(path)
+    folder = locate(path)
     if not folder.exists():
         raise InputError(f"{path} does not exist; give the folder of the saved {kind}")
     if not holds(path, kind):
@@ -95,6 +188,12 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarra
     )
 
 
+def locate(path: PathLike) -> Path:
+    """The folder itself, or the old copy if a replacement was killed between its two renames."""
+    target = Path(path).resolve()
+    return _previous(target) if not target.exists() and _previous(target).exists() else target
+
+
 def _names(kind: str) -> tuple[str, str]:
     return f"{kind}.json", f"{kind}.safetensors"
 
@@ -103,10 +202,31 @@ def _previous(target: Path) -> Path:
     return target.with_name(f".{target.name}.previous")
 
 
-def _locate(path: PathLike) -> Path:
-    """The folder itself, or the old copy if a replacement was killed between its two renames."""
-    target = Path(path).resolve()
-    return _previous(target) if not target.exists() and _previous(target).exists() else target
+def _require_writable(path: PathLike) -> None:
+    target = locate(path)
+    parent = next(folder for folder in (target, *target.parents) if os.path.lexists(folder))
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write {path}: {parent} is not a writable folder; choose another")
+
+
+def _changes(name: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changes(f"{name}.{key}" if name else key, old.get(key), new.get(key))
+    elif old != new:
+        before, now = ("not set" if value is None else repr(value) for value in (old, new))
+        short = len(before) + len(now) < 60
+        yield f"{name} was {before} and is now {now}" if short else f"{name} differs"
+
+
+def _flush(path: Path) -> None:
+    if path.is_symlink() or (path.is_dir() and os.name == "nt"):  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _fill(folder: Path, kind: str, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -117,9 +237,6 @@ def _fill(folder: Path, kind: str, header: dict[str, Any], arrays: dict[str, np.
     header["sha256"] = _checksum(header, array_file)
     header_file.write_text(json.dumps(header, indent=1) + "\n", encoding="utf-8")
     shutil.copymode(header_file, array_file)  # safetensors ignores the umask
-    for file in (header_file, array_file):
-        with file.open("rb+") as stream:
-            os.fsync(stream.fileno())
 
 
 def _replace(target: Path, draft: Path, kind: str) -> None:
@@ -136,9 +253,10 @@ def _replace(target: Path, draft: Path, kind: str) -> None:
             dirs_exist_ok=True,
             ignore=lambda at, names: set(names) - set(others) if Path(at) == previous else (),
         )
-        draft.rename(target)
+        publish(draft, target)
     except BaseException:
-        previous.rename(target)
+        if not target.exists():
+            previous.rename(target)
         raise
     shutil.rmtree(previous)
 

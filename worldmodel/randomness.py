@@ -14,5 +14,5 @@ def numpy_generator(seed: int | None) -> np.random.Generator:
 
 
 def torch_generator(rng: np.random.Generator) -> torch.Generator:
-    """A torch generator that is seeded from `rng`."""
+    """A generator seeded from `rng`. It is on the CPU, so every device gets the same numbers."""
     return torch.Generator().manual_seed(int(rng.integers(2**62)))

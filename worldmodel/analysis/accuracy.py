@@ -73,7 +73,9 @@ def measure_accuracy(
     for h, (x, trace, change) in enumerate(run(1)):
         squares[:, h] = np.square(x[:, 0] - truth[:, h]).mean(-1)
         if rewards is not None:
-            rewarded[:, h] = dynamics.outcome(trace, change)[0].mean(0).numpy()
+            outcome = dynamics.outcome(trace, change)
+            paid = outcome.expected_reward if model.terminates else outcome.reward
+            rewarded[:, h] = paid.mean(0).numpy()
     tie = np.where(scales.discrete, 1e-2, 1e-6)[columns]
     for h, (x, _, _) in enumerate(run(_SAMPLES)):
         errors = x - truth[:, h, None]

@@ -49,7 +49,7 @@ class Replay:
         """Draw which rows end their episode with this step."""
         if not self.model.terminates:
             return np.zeros(change.shape[1], bool)
-        chance = self.dynamics.outcome(trace, change)[1].sigmoid().mean(0).numpy()
+        chance = self.dynamics.outcome(trace, change).logit.sigmoid().mean(0).numpy()
         return self.rng.random(len(chance)) < chance
 
     def restart(self, state: State, ended: np.ndarray) -> None:

@@ -64,6 +64,7 @@ def stability(
         require_choice("A setting of stability", name, (f.name for f in fields(StabilitySettings)))
     chosen, rng = replace(EFFORTS[effort], **settings), numpy_generator(seed)
     _require_match(model, rollouts)
+    model = model.to("cpu")
     proved, scales, generator = certificate(model), model.frame.scales, torch_generator(rng)
 
     sample = training_sample(model)

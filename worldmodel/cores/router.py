@@ -19,6 +19,8 @@ INPUT_GAIN = 0.5
 
 _PENALTY_SAMPLES = 16
 _GROWTH_PATIENCE = 100
+_SURPRISE_WEIGHT = 20.0
+"""The overflow bucket wins where more than one step in about this many is badly predicted."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class RouterCore(Core):
     """
 
     active: Tensor
+    direction: Tensor
+    overflow_streak: Tensor
 
     def __init__(
         self, settings: Router, input_size: int, members: int, generator: torch.Generator | None
@@ -116,8 +120,8 @@ class RouterCore(Core):
         with torch.no_grad():  # so a member restored to before a growth ignores the new branch
             self.gate[:, -1, settings.branches :] = -30
         self.overflow = weights(width + input_size + 1, 1, gain=0)
-        self._direction = torch.ones(members, 1, slots, 1, width)
-        self._overflow_streak = 0
+        self.register_buffer("direction", torch.ones(members, 1, slots, 1, width), persistent=False)
+        self.register_buffer("overflow_streak", torch.tensor(0), persistent=False)
 
     def branches(self) -> Branches:
         """The active branches, under the constraint."""
@@ -145,15 +149,18 @@ class RouterCore(Core):
         q, w1, w2, rho, offset = self.branches()
         count, width, s = w1.shape[1], self.width, self.settings.s
         gate_state, gate_input = self.gate[..., :count].tensor_split([width], dim=1)
-        from_input = torch.cat([gate_input, _side_by_side(self.u[:, :count]), self.v.weight], -1)
-        matrix, bias = from_input.tensor_split([-1], dim=1)
-        from_state = torch.cat([gate_state, F.pad(_side_by_side(w1), (0, width))], -1)
+        # Doubled, to compute tanh(x) as 2σ(2x) − 1, which is much faster.
+        squashed = 2 * torch.cat([_side_by_side(self.u[:, :count]), self.v.weight], -1)
+        matrix, bias = torch.cat([gate_input, squashed], -1).tensor_split([-1], dim=1)
+        from_state = torch.cat([gate_state, F.pad(2 * _side_by_side(w1), (0, width))], -1)
         nonlinear = (s * (1 - rho).unsqueeze(-1) * w2).flatten(1, 2)
-        turn = s * q
+        turn, minus_one = s * q, q.new_full((), -1)
 
         def step(drive: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
             logits, rest = torch.baddbmm(drive, state, from_state).tensor_split([count], -1)
-            hidden, pushed = rest.contiguous().tanh().tensor_split([-width], -1)
+            hidden, pushed = torch.add(minus_one, rest.sigmoid(), alpha=2).tensor_split(
+                [-width], -1
+            )
             p = self._top_k(logits) if routing is None else routing
             weighted = (hidden.unflatten(-1, (count, -1)) * p.unsqueeze(-1)).flatten(2)
             bent = torch.baddbmm(pushed, weighted, nonlinear, beta=INPUT_GAIN)
@@ -183,10 +190,10 @@ class RouterCore(Core):
 
         odds = bucket - branches.detach().amax(-1)
         loss = loss + F.binary_cross_entropy_with_logits(
-            odds, surprising.to(odds.dtype), pos_weight=odds.new_tensor(4.0)
+            odds, surprising.to(odds.dtype), pos_weight=odds.new_tensor(_SURPRISE_WEIGHT)
         )
-        chosen = float((odds > 0).float().mean()) > settings.overflow_share
-        self._overflow_streak = max(0, self._overflow_streak + (1 if chosen else -1))
+        chosen = (odds > 0).float().mean() > settings.overflow_share
+        self.overflow_streak.add_(2 * chosen - 1).clamp_(min=0)
 
         if settings.constraint == "penalty" or settings.distortion:
             picked = torch.randint(inputs.shape[1], (_PENALTY_SAMPLES,), generator=generator)
@@ -194,13 +201,13 @@ class RouterCore(Core):
         return loss
 
     def adapt(self) -> None:
-        if self._overflow_streak >= _GROWTH_PATIENCE:
+        if self.overflow_streak >= _GROWTH_PATIENCE:
             self.grow()
 
     @torch.no_grad()
     def grow(self) -> bool:
         """Add a branch that takes over the overflow bucket's steps. False at the cap."""
-        self._overflow_streak = 0
+        self.overflow_streak.zero_()
         new = int(self.active)
         if new == self.capacity:
             return False
@@ -233,7 +240,7 @@ class RouterCore(Core):
             excess = F.relu(self._largest_singular_value(jacobians) - settings.s)
             loss = loss + settings.penalty * excess.square().mean((1, 2)).sum()
         if settings.distortion:
-            nudge = 0.1 * torch.randn(states.shape, generator=generator)
+            nudge = 0.1 * torch.randn(states.shape, generator=generator).to(states)
             change = (self.jacobians(inputs, states + nudge) - jacobians).flatten(-2).norm(dim=-1)
             relative = change / (jacobians.flatten(-2).norm(dim=-1) + 1e-6)
             reach = nudge.norm(dim=-1, keepdim=True) ** settings.distortion_exponent
@@ -245,10 +252,10 @@ class RouterCore(Core):
         """Two power iterations, which go on from the last update's direction: `(E, B, J)`."""
         count = jacobians.shape[2]
         with torch.no_grad():
-            direction = self._direction[:, :, :count].to(jacobians)
+            direction = self.direction[:, :, :count]
             for _ in range(2):
                 direction = F.normalize(direction @ jacobians @ jacobians.mT, dim=-1)
-            self._direction[:, :, :count] = direction[:, :1]
+            self.direction[:, :, :count] = direction[:, :1]
         return (direction @ jacobians).flatten(-2).norm(dim=-1)
 
 

@@ -71,8 +71,14 @@ class SimplexCore(Core):
             self.feedback = random_weights(
                 members, width, self._term_size, gain=0.5, generator=generator
             )
+        if form == "convex":
+            with torch.no_grad():  # the candidate's columns hold 2g
+                for weights in (self.input.weight, self.feedback):
+                    weights[..., width : 2 * width] *= 2
         if form in ("clipped", "normalised"):
             self.residual = Affine(members, width, width, generator, gain=0.1)
+        if form == "autonomous":  # each lag starts apart: a buffer of equal ones would never move
+            self.start = Affine(members, input_size, settings.memory * width, generator)
         if settings.adaptive:
             self.adapter_in = random_weights(
                 members, width, _ADAPTER_WIDTH, gain=1, generator=generator
@@ -81,10 +87,8 @@ class SimplexCore(Core):
 
     def initial(self, inputs: Tensor) -> Tensor:
         if self.settings.input == "autonomous":  # the only way in for a recurrence with no input
-            first = self.input(inputs)[..., : self.width].tanh()
-        else:
-            first = super().initial(inputs)
-        return first.unsqueeze(2).repeat(1, 1, self.settings.memory, 1)
+            return self.start(inputs).tanh().unflatten(-1, (-1, self.width))
+        return inputs.new_zeros(*inputs.shape[:2], self.settings.memory, self.width)
 
     def bind_coefficients(self) -> Callable[[Tensor, Tensor], Tensor]:
         """`(drive, buffer)` to `α`: `(E, B or 1, memory, width or 1)`. Fixed ones read neither."""
@@ -124,11 +128,12 @@ class SimplexCore(Core):
             return lambda drive, mixed: mixed
         if form == "linear":
             return torch.add
-        feedback = self.feedback
+        feedback, minus_one = self.feedback, self.feedback.new_full((), -1)
 
         def convex(drive: Tensor, mixed: Tensor) -> Tensor:
-            gate, candidate = torch.baddbmm(drive, mixed, feedback).chunk(2, -1)
-            return torch.lerp(mixed, candidate.contiguous().tanh(), gate.contiguous().sigmoid())
+            # One sigmoid serves both halves, since tanh(g) = 2σ(2g) − 1. It is also much faster.
+            gate, candidate = torch.baddbmm(drive, mixed, feedback).sigmoid().chunk(2, -1)
+            return torch.lerp(mixed, torch.add(minus_one, candidate, alpha=2), gate)
 
         if form == "convex":
             return convex
@@ -144,6 +149,6 @@ class SimplexCore(Core):
 
 
 def _spread_logits(memory: int, channels: int) -> Tensor:
-    """Logits `(memory, channels)`: half the channels start on the newest lag, the rest spread out."""
+    """Logits `(memory, channels)`: half the channels favour the newest lag, the rest spread out."""
     favourite = torch.linspace(-(memory - 1), memory - 1, channels).clamp(min=0)
     return -(torch.arange(memory).unsqueeze(1) - favourite).abs().clamp(max=2) * 2

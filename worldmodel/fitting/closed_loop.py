@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from worldmodel.fitting.descent import Objective
+from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.losses import calibration, density_loss, log_error, outcome_loss
 from worldmodel.fitting.record import Record, Windows, stretch
-from worldmodel.model.frame import Frame, floats
+from worldmodel.model.frame import Frame
 from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics, Network, State, time_major
 from worldmodel.randomness import torch_generator
@@ -16,7 +18,7 @@ _VALIDATION_WINDOWS = 32
 _DENSITY_CHECK_STEPS = 2048
 
 
-class ClosedLoop:
+class ClosedLoop(Objective):
     """Reads a few real steps, then predicts on from its own output, over a growing horizon.
 
     The windows come from streams that walk along the episodes and carry the core's state from one
@@ -29,16 +31,13 @@ class ClosedLoop:
         network: Network,
         frame: Frame,
         record: Record,
-        batch: int,
-        context: int,
-        horizon: int,
+        settings: FitSettings,
         rng: np.random.Generator,
     ) -> None:
         self.network, self.frame, self.record, self.rng = network, frame, record, rng
-        self.generator = torch_generator(rng)
-        length = record.usual_length()
+        length, batch, context = record.usual_length(), settings.batch, settings.context
         self.batch, self.context = batch, min(context, max(length // 4, 1))
-        self.horizon = min(horizon, length - self.context + 1)
+        self.horizon = min(settings.horizon, length - self.context + 1)
         self.positions = rng.integers(record.steps, size=batch * _STREAMS_PER_ROW)
         self.ages = np.zeros_like(self.positions)
         with torch.no_grad():
@@ -54,6 +53,9 @@ class ClosedLoop:
         first = held - np.minimum(back, record.age(held))
         self.validation = record.windows(frame, first, self.warm_up + self.horizon - 1, 0 * first)
 
+    def state(self) -> list[Tensor]:
+        return [torch.from_numpy(self.positions), torch.from_numpy(self.ages), self.carried]
+
     def loss(self, progress: float) -> Tensor:
         self.network.core.adapt()
         horizon = round(self.horizon ** min(1.0, 1.2 * progress))
@@ -65,22 +67,26 @@ class ClosedLoop:
         seen = windows.sequences.between(0, context)
 
         dynamics = Dynamics(self.network)
-        fresh = torch.from_numpy(np.flatnonzero(ages == 0))
+        fresh = torch.from_numpy(np.flatnonzero(ages == 0)).to(self.frame.device)
         cold = dynamics.start(seen.history[fresh, 0]).core
         trace, inputs, states = dynamics.observe(
             seen, self.carried[:, rows].index_copy(1, fresh, cold)
         )
         self._move_on(rows, context, states[-1].detach())
 
-        usable = floats(self.record.trains_on(windows.steps) & windows.valid)  # (E, B, T)
-        warm = floats(ages[:, None] + np.arange(context) >= self.frame.lags)  # (B, context)
+        usable = self.frame.floats(
+            self.record.trains_on(windows.steps) & windows.valid
+        )  # (E, B, T)
+        warm = self.frame.floats(
+            ages[:, None] + np.arange(context) >= self.frame.lags
+        )  # (B, context)
         weights = usable[..., :context].mT.flatten(1)
         change, moves = time_major(seen.change), self.network.moves
         errors = trace.mean - change
         groups = _split(weights, time_major(warm))
         loss = log_error(errors.unsqueeze(2), groups.unsqueeze(-1), moves)
         loss = loss + density_loss(dynamics, trace, change, weights)
-        outcomes = self.record.outcomes(self.frame.scales, windows.steps[:, :context].T.ravel())
+        outcomes = self.record.outcomes(self.frame, windows.steps[:, :context].T.ravel())
         loss = loss + outcome_loss(dynamics, trace, change, *outcomes, weights)
         if horizon > 1:
             drift = self._drift(dynamics, windows, context, trace, states[-1])
@@ -90,15 +96,15 @@ class ClosedLoop:
         surprising = squares > 9 * squares.mean(1, keepdim=True)
         before = torch.cat(states[:-1], 1)
         return loss.sum() + self.network.core.regulariser(
-            inputs, before, surprising, self.generator
+            inputs, before, surprising, torch_generator(self.rng)
         )
 
     def score(self) -> Tensor:
         windows, context, moves = self.validation, self.warm_up, self.network.moves
         dynamics = Dynamics(self.network)
-        usable = floats(self.record.validates_on(windows.steps) & windows.valid)
+        usable = self.frame.floats(self.record.validates_on(windows.steps) & windows.valid)
         trace, _, states = dynamics.observe(windows.sequences)
-        settled = usable * (torch.arange(usable.shape[-1]) >= self.frame.lags)
+        settled = usable * self.frame.floats(np.arange(usable.shape[-1]) >= self.frame.lags)
         weights, change = settled.mT.flatten(1), time_major(windows.sequences.change)
         score = log_error((trace.mean - change).unsqueeze(2), weights[:, None, :, None], moves)
         rows = weights.argsort(dim=1, descending=True, stable=True)[:, :_DENSITY_CHECK_STEPS]
@@ -112,7 +118,7 @@ class ClosedLoop:
     def _drift(
         self, dynamics: Dynamics, windows: Windows, context: int, trace: Trace, core: Tensor
     ) -> Tensor:
-        """The errors `(E, B, H, D)` of a closed loop that starts with the context's last prediction."""
+        """The errors `(E, B, H, D)` of a closed loop from the context's last prediction on."""
         history, actions, _ = windows.sequences
         last, members = context - 1, self.network.members
         mean = trace.mean.unflatten(1, (-1, len(history)))[:, last]

@@ -23,7 +23,8 @@ class FitSettings:
     batch: int = 32
     """The number of windows in an update."""
     learning_rate: float = 0.015
-    weight_decay: float = 0.0
+    prior: float = 0.0
+    """The strength of a Gaussian prior on the weights. More or cleaner data outweigh it."""
     holdout: float = 0.1
     """The share of the steps that each member holds out for early stopping."""
 
@@ -33,7 +34,7 @@ class FitSettings:
         require_count("context", self.context, 1, 4096)
         require_count("batch", self.batch, 1, 4096)
         require_number("learning_rate", self.learning_rate, positive=True)
-        require_number("weight_decay", self.weight_decay)
+        require_number("prior", self.prior)
         require_number("holdout", self.holdout)
         if self.holdout > 0.5:
             raise InputError(f"holdout must be at most 0.5, not {self.holdout!r}.")
@@ -41,8 +42,8 @@ class FitSettings:
 
 EFFORTS = {
     "quick": FitSettings(updates=500, horizon=8),
-    "normal": FitSettings(updates=2000, horizon=32),
-    "thorough": FitSettings(updates=6000, horizon=64),
+    "normal": FitSettings(updates=1500, horizon=32),
+    "thorough": FitSettings(updates=2500, horizon=96, batch=128),
 }
 """For 10,000 steps of data. The updates scale with the square root of the steps."""
 

@@ -52,7 +52,7 @@ def _seeds(
     owners: np.ndarray,
     density: np.ndarray,
 ) -> list[np.ndarray]:
-    """Two ways to give a new expert some rows: the worst explained, or half of the widest expert's."""
+    """Two ways to give a new expert rows: the worst explained, or half of the widest expert's."""
     worst = density <= np.quantile(density, 0.02)
     widest = np.argmax(experts.shares * np.square(experts.scales).sum(1))
     errors = targets - features @ experts.weights[widest]

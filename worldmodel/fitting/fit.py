@@ -1,32 +1,33 @@
 """`fit`: from rollouts to a world model."""
 
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
+from worldmodel import storage
 from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.data.rollouts import Rollouts
+from worldmodel.devices import Device, require_device
 from worldmodel.errors import InputError
-from worldmodel.fitting.closed_loop import ClosedLoop
-from worldmodel.fitting.descent import Objective, descend
+from worldmodel.fitting.checkpoint import Checkpoint, fingerprint
 from worldmodel.fitting.effort import resolve
-from worldmodel.fitting.initial import begin, resume
+from worldmodel.fitting.initial import begin, carry_over
 from worldmodel.fitting.lags import choose_lags
 from worldmodel.fitting.measure import measure_scales
 from worldmodel.fitting.monitor import monitor
-from worldmodel.fitting.readout import DensityReadout, OutcomeReadout, cache_traces
 from worldmodel.fitting.record import Record
+from worldmodel.fitting.stages import train
 from worldmodel.model.model import WorldModel
 from worldmodel.model.starts import Starts
-from worldmodel.randomness import numpy_generator
+from worldmodel.settings import require_count
 from worldmodel.storage import PathLike
 
 _START_STEPS = 8192
 _FIRST_OBSERVATIONS = 1024
 _LONGEST_DEFAULT_EPISODE = 1000
-_READOUT_UPDATES = 1000
 
 
 def fit(
@@ -36,6 +37,9 @@ def fit(
     seed: int | None = 0,
     *,
     warm_start: WorldModel | None = None,
+    device: Device = "cpu",
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
     progress: bool | None = None,
     log_dir: PathLike | None = None,
     **settings: Any,
@@ -49,38 +53,38 @@ def fit(
         seed: The same seed and thread count give the same model.
         warm_start: An earlier model of the same system, which is left unchanged. Its weights are
             the starting point if it has the same settings and the data's scales are still similar.
+        device: Where the model trains and stays, such as "cuda".
+        checkpoint: A new folder, which keeps the state of the fit as it goes.
+        resume: Go on from `checkpoint`, if it holds a fit. More `updates` extend that fit.
         progress: Whether to show a bar. By default it shows on a terminal.
         log_dir: A folder for TensorBoard events.
         **settings: Fields of `FitSettings` or `Architecture`, which override the effort's.
     """
     if not isinstance(rollouts, Rollouts) or not rollouts.steps:
         raise InputError("fit needs Rollouts with at least one step. Make them with collect.")
-    core, rng = core_settings(core), numpy_generator(seed)
+    core, device = core_settings(core), require_device(device)
     training, architecture = resolve(effort, rollouts.steps, settings)
-    record = Record(rollouts, architecture.members, training.holdout)
-    scales = measure_scales(record)
-    if architecture.lags is None:
-        architecture = replace(architecture, lags=choose_lags(record, scales, rng))
-    resumed = warm_start and resume(warm_start, record, scales, core, architecture, rng)
-    frame, network = resumed or begin(record, scales, core, architecture, rng)
+    if seed is not None:
+        require_count("seed", seed, 0)
+    if warm_start is not None and not isinstance(warm_start, WorldModel):
+        raise InputError(f"warm_start must be a WorldModel, not {type(warm_start).__name__}.")
+    fixed = asdict(training) | asdict(architecture)
+    fixed |= {"core": repr(core), "seed": seed, "data": checkpoint and fingerprint(rollouts)}
+    fixed["warm_start"] = warm_start is not None
+    budget = fixed.pop("updates")
 
-    def train(stage: str, part: torch.nn.Module, objective: Objective, updates: int) -> None:
-        rates = training.learning_rate, training.weight_decay
-        seen_held_out = bool(resumed) and part is network
-        with torch.enable_grad(), monitor(stage, updates, progress, log_dir) as report:
-            descend(list(part.parameters()), objective, updates, *rates, report, not seen_held_out)
-
-    sizes = training.batch, training.context, training.horizon
-    train("dynamics", network, ClosedLoop(network, frame, record, *sizes, rng), training.updates)
-    cache = cache_traces(network, frame, record, rng)
-    updates = min(training.updates // 3 + 1, _READOUT_UPDATES)
-    density = DensityReadout(network, record, cache, rng)
-    train("density", network.density, density, updates)
-    density.calibrate()
-    if record.terminates or scales.rewards_vary:
-        train(
-            "outcome", network.outcome, OutcomeReadout(network, frame, record, cache, rng), updates
-        )
+    with nullcontext() if checkpoint is None else storage.locked(checkpoint):
+        state = Checkpoint(checkpoint, resume, fixed, budget)
+        rng = np.random.default_rng(state.seed)
+        record = Record(rollouts, architecture.members, training.holdout)
+        scales = measure_scales(record)
+        if architecture.lags is None:
+            architecture = replace(architecture, lags=choose_lags(record, scales, rng))
+        carried = warm_start and carry_over(warm_start, record, scales, core, architecture, rng)
+        frame, network = carried or begin(record, scales, core, architecture, rng)
+        frame, network = replace(frame, device=device), network.to(device)
+        shown = partial(monitor, progress=progress, log_dir=log_dir)
+        train(network, frame, record, training, not carried, state, shown)
 
     return WorldModel(
         observation_codec=rollouts.observation_codec,

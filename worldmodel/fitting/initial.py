@@ -11,7 +11,7 @@ from worldmodel.errors import InputError
 from worldmodel.fitting.experts import Experts, fit_experts
 from worldmodel.fitting.linear import Rows, least_squares, sample_rows
 from worldmodel.fitting.record import Record
-from worldmodel.model.frame import Frame, floats, history_size
+from worldmodel.model.frame import Frame, history_size
 from worldmodel.model.heads import DensityHead
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Architecture, Network
@@ -40,13 +40,13 @@ def begin(
     covariance = (rows.features - mean).T @ (rows.features - mean) / len(rows.steps)
     frame = Frame(scales, _backcast(mean, covariance, edges))
     network = Network(frame, core, architecture, torch_generator(rng))
-    network.whitening[:] = floats(_whitening(covariance, edges))
+    network.whitening[:] = frame.floats(_whitening(covariance, edges))
 
     trained = [own | ~own.any() for own in record.trains_on(rows.steps)]
     linear = np.stack([least_squares(rows.features[own], rows.change[own]) for own in trained])
     if architecture.bypass:
-        network.linear[:] = floats(linear)
-        network.residual[:] = _residual(network, rows)
+        network.linear[:] = frame.floats(linear)
+        network.residual[:] = _residual(network, frame, rows)
 
     # Experts read the present alone, unless they do far better with the linear model's use of lags.
     shared, count = linear.mean(0), architecture.components - 1
@@ -60,7 +60,7 @@ def begin(
 
 
 @torch.no_grad()
-def resume(
+def carry_over(
     model: WorldModel,
     record: Record,
     scales: Scales,
@@ -74,23 +74,21 @@ def resume(
         return None
     reward = np.r_[old.reward[:2], scales.reward[2:]]
     kept = replace(old, low=scales.low, high=scales.high, reward=reward)
-    frame, network = replace(model.frame, scales=kept), copy.deepcopy(model.network)
+    frame, network = Frame(kept, model.frame.backcast), copy.deepcopy(model.network).cpu()
     network.use(frame)
-    network.density.widening.zero_()
     # New data may need larger corrections. Change their unit, and leave the prediction as it is.
-    residual = _residual(network, sample_rows(record, kept, frame.lags, rng)).maximum(
-        network.residual
-    )
+    rows = sample_rows(record, kept, frame.lags, rng)
+    residual = _residual(network, frame, rows).maximum(network.residual)
     for layer in (network.skip, network.out):
         layer.weight *= network.residual / residual
     network.residual[:] = residual
     return frame, network
 
 
-def _residual(network: Network, rows: Rows) -> torch.Tensor:
+def _residual(network: Network, frame: Frame, rows: Rows) -> torch.Tensor:
     """The size of the linear model's error in each column."""
     linear = network.linear.mean(0)
-    errors = floats(rows.features) @ linear[:-1] + linear[-1] - floats(rows.change)
+    errors = frame.floats(rows.features) @ linear[:-1] + linear[-1] - frame.floats(rows.change)
     return errors.square().mean(0).sqrt().clamp(min=_LEAST_RESIDUAL)
 
 
@@ -127,11 +125,12 @@ def _experts(rows: Rows, summary: np.ndarray, count: int) -> Experts:
 def _seat(
     density: DensityHead, experts: Experts, linear: np.ndarray, residual: torch.Tensor
 ) -> None:
-    """Give each expert a component. The first lies on the mean, and spare ones start as `linear`."""
-    density.experts[:], density.unit[:] = floats(linear).unsqueeze(1), residual
+    """Give each expert a component. The first lies on the mean, and spare ones copy `linear`."""
+    density.experts[:], density.unit[:] = torch.from_numpy(linear).unsqueeze(1), residual
     density.prior[1:] = -5
     for component, weights, unit, share in zip(
         range(1, len(density.prior)), *experts, strict=False
     ):
-        density.experts[:, component], density.unit[component] = floats(weights), floats(unit)
+        density.experts[:, component] = torch.from_numpy(weights)
+        density.unit[component] = torch.from_numpy(unit)
         density.prior[component] = np.log(share)

@@ -10,6 +10,8 @@ from worldmodel.model.scales import Scales
 _CANDIDATES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MAX_AUTOMATIC_FEATURES = 256
 _RANDOM_FEATURES = 256
+_PRICE = 8
+"""A feature costs a network about this many times what it costs a regression."""
 
 
 def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int:
@@ -49,6 +51,8 @@ def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int
     lagged = np.minimum(linear, np.r_[markov, errors(curved(1), widths[1:])])
     if markov <= min(linear.min(), 0.05):  # the observation is the state
         return 0
+    if lagged.min() < 0.9 * linear.min():  # on a curved system, lags also stand in for curvature
+        lagged = lagged * np.exp(_PRICE * (widths - size) / len(change))
     return candidates[int(np.argmax(lagged <= 1.01 * lagged.min()))]
 
 

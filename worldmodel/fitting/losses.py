@@ -53,7 +53,7 @@ def calibration(
     wider = (mixture._replace(log_scales=mixture.log_scales + shift) for shift in _WIDENINGS)
     nats = torch.stack([weighted_mean(-m.log_density(change, moves), weights) for m in wider])
     least, index = nats.min(0)
-    return least / moves.sum().clamp(min=1), torch.tensor(_WIDENINGS)[index]
+    return least / moves.sum().clamp(min=1), least.new_tensor(_WIDENINGS)[index]
 
 
 def outcome_loss(
@@ -68,9 +68,13 @@ def outcome_loss(
     loss = weights.new_zeros(len(weights))
     if rewards is None and terminal is None:
         return loss
-    predicted, logits = dynamics.outcome(trace, change)
+    predicted, logits, final = dynamics.outcome(trace, change)
     if rewards is not None:
-        loss = loss + (weighted_mean((predicted - rewards).square(), weights) + 1e-6).log() / 2
+        going = weights if terminal is None else weights * (1 - terminal)
+        loss = loss + (weighted_mean((predicted - rewards).square(), going) + 1e-6).log() / 2
+        if terminal is not None:  # these steps are few, so they get less weight and a higher floor
+            squares = weighted_mean((final - rewards).square(), weights * terminal)
+            loss = loss + (squares + 1e-3).log() / 8
     if terminal is not None:
         nats = F.binary_cross_entropy_with_logits(
             logits, terminal.expand_as(logits), reduction="none"

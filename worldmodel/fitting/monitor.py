@@ -1,12 +1,14 @@
 """Shows a fit's progress, as a bar and in TensorBoard."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from tqdm.auto import tqdm
 
-from worldmodel.fitting.descent import Report
 from worldmodel.storage import PathLike
+
+Report = Callable[[int, float, float | None], None]
+"""Told of each update's number and loss, and of the mean held-out score where one was taken."""
 
 
 @contextmanager
@@ -24,7 +26,7 @@ def monitor(
             writer = stack.enter_context(SummaryWriter(str(log_dir)))
 
         def report(update: int, loss: float, score: float | None) -> None:
-            bar.update()
+            bar.update(update - bar.n)
             if score is not None:
                 bar.set_postfix(held_out=f"{score:.3f}", refresh=False)
                 if writer is not None:

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from worldmodel.fitting.descent import Objective
 from worldmodel.fitting.losses import calibration, density_loss, outcome_loss
 from worldmodel.fitting.record import Record
-from worldmodel.model.frame import Frame, floats
+from worldmodel.model.frame import Frame
 from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics, Network, time_major
 
@@ -28,8 +29,8 @@ class Cache(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Cache":
         """Rows `(M,)`, or each member's own rows `(E, M)`."""
-        index = torch.from_numpy(rows)
-        members = torch.arange(len(self.trace.mean)).unsqueeze(1)
+        index = torch.from_numpy(rows).to(self.change.device)
+        members = torch.arange(len(self.trace.mean), device=index.device).unsqueeze(1)
         trace = Trace(*(part[members, index] for part in self.trace))
         return Cache(trace, self.change[index], self.steps[rows])
 
@@ -44,29 +45,31 @@ def cache_traces(network: Network, frame: Frame, record: Record, rng: np.random.
     return cache.take(np.flatnonzero(windows.valid.T))
 
 
-class DensityReadout:
+class DensityReadout(Objective):
     """The likelihood of the next observation."""
 
     def __init__(
-        self, network: Network, record: Record, cache: Cache, rng: np.random.Generator
+        self, network: Network, frame: Frame, record: Record, cache: Cache, rng: np.random.Generator
     ) -> None:
-        self.network, self.record, self.cache, self.rng = network, record, cache, rng
+        self.network, self.frame, self.record, self.cache = network, frame, record, cache
+        self.rng = rng
         held = record.validates_on(cache.steps)
         rows = np.argsort(~held, axis=1)[:, : max(held.sum(1).max(), 1)]
-        self.held, self.held_weights = cache.take(rows), floats(np.take_along_axis(held, rows, 1))
+        self.held = cache.take(rows)
+        self.held_weights = frame.floats(np.take_along_axis(held, rows, 1))
 
     def loss(self, progress: float) -> Tensor:
         trace, change, steps = self.cache.take(
             self.rng.integers(len(self.cache.steps), size=_BATCH)
         )
-        weights = floats(self.record.trains_on(steps))
+        weights = self.frame.floats(self.record.trains_on(steps))
         return density_loss(Dynamics(self.network), trace, change, weights).sum()
 
     def score(self) -> Tensor:
         return self._calibration()[0]
 
     @torch.no_grad()
-    def calibrate(self) -> None:
+    def finish(self) -> None:
         """Widen each member's density to match its held-out errors."""
         self.network.density.widening += self._calibration()[1].view(-1, 1, 1)
 
@@ -75,7 +78,7 @@ class DensityReadout:
         return calibration(Dynamics(self.network), trace, change, self.held_weights)
 
 
-class OutcomeReadout:
+class OutcomeReadout(Objective):
     """The reward and termination.
 
     Every batch holds notable steps, weighted to their true share, so that one goal in a long
@@ -85,7 +88,7 @@ class OutcomeReadout:
     def __init__(
         self, network: Network, frame: Frame, record: Record, cache: Cache, rng: np.random.Generator
     ) -> None:
-        self.network, self.scales, self.record, self.cache = network, frame.scales, record, cache
+        self.network, self.frame, self.record, self.cache = network, frame, record, cache
         self.rng = rng
         notable, share = record.notable[cache.steps], record.notable.mean()
         strata = (~notable, _BATCH, 1 - share), (notable, _NOTABLE_BATCH, share)
@@ -112,6 +115,8 @@ class OutcomeReadout:
         return np.concatenate(samples), np.repeat(shares, [len(rows) for rows in samples])
 
     def _loss(self, batch: Cache, weights: np.ndarray) -> Tensor:
-        outcomes = self.record.outcomes(self.scales, batch.steps)
+        outcomes = self.record.outcomes(self.frame, batch.steps)
         dynamics = Dynamics(self.network)
-        return outcome_loss(dynamics, batch.trace, batch.change, *outcomes, floats(weights))
+        return outcome_loss(
+            dynamics, batch.trace, batch.change, *outcomes, self.frame.floats(weights)
+        )

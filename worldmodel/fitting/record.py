@@ -7,8 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.model.frame import Frame, Sequences, floats
-from worldmodel.model.scales import Scales
+from worldmodel.model.frame import Frame, Sequences
 
 _FEW_EVENTS = 30
 
@@ -36,6 +35,7 @@ class Record:
     def __init__(self, rollouts: Rollouts, members: int, holdout: float) -> None:
         self.rollouts = rollouts
         self.steps = rollouts.steps
+        self.values = self.steps * rollouts.flat_observations.shape[1]
         self.ends = np.cumsum(rollouts.lengths)
         self.starts = self.ends - rollouts.lengths
         self.terminates = bool(rollouts.terminated.any())
@@ -81,13 +81,21 @@ class Record:
         end = self.ends[self.episode(first)][:, None]
         return Windows(sequences, np.minimum(steps, end - 1), steps < end)
 
-    def outcomes(self, scales: Scales, steps: np.ndarray) -> tuple[Tensor | None, Tensor | None]:
+    def outcomes(self, frame: Frame, steps: np.ndarray) -> tuple[Tensor | None, Tensor | None]:
         """The normalised rewards and the terminations at `steps`, each None if it never varies."""
-        rewards = self.rollouts.flat_rewards if scales.rewards_vary else None
+        rewards = self.rollouts.flat_rewards if frame.scales.rewards_vary else None
         return (
-            None if rewards is None else floats(scales.normalise_rewards(rewards[steps])),
-            floats(self.terminal[steps]) if self.terminates else None,
+            None
+            if rewards is None
+            else frame.floats(frame.scales.normalise_rewards(rewards[steps])),
+            frame.floats(self.terminal[steps]) if self.terminates else None,
         )
+
+    def terminal_bonus(self, frame: Frame) -> float:
+        """The mean normalised rise in reward from the step before a termination to its own."""
+        last = np.flatnonzero(self.terminal)
+        rewards = self.outcomes(frame, np.stack([last - 1, last]))[0]
+        return float(rewards.diff(dim=0).mean()) if rewards is not None and len(last) else 0.0
 
     def trains_on(self, steps: np.ndarray) -> np.ndarray:
         """`(E, *steps.shape)`: whether each member may learn from each step."""

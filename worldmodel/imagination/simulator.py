@@ -137,11 +137,12 @@ class Simulator:
         model, scales = self.model, self.model.frame.scales
         rewards, terminated = np.zeros(self.num_envs), np.zeros(self.num_envs, bool)
         if scales.rewards_vary or model.terminates:
-            predicted, logits = map(self._from_grid, self._dynamics.outcome(trace, change))
+            predicted, logits, final = map(self._from_grid, self._dynamics.outcome(trace, change))
             rewards = predicted.nan_to_num().numpy()
             if model.terminates:
                 chance = torch.rand(self.num_envs, generator=self._generator)
                 terminated = (logits.sigmoid() > (chance if self.settings.sample else 0.5)).numpy()
+                rewards = np.where(terminated, final.nan_to_num().numpy(), rewards)
         if not model.has_rewards:
             return np.zeros(self.num_envs), terminated
         return scales.denormalise_rewards(rewards), terminated

@@ -13,6 +13,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
+from worldmodel.devices import CPU
 from worldmodel.model.scales import Scales
 
 
@@ -39,6 +40,8 @@ class Frame:
     backcast: np.ndarray
     """`(lags, history size + 1, history size)`. Entry `k` is the affine map from a history with
     `k` known blocks to the best linear guess of a full one."""
+    device: torch.device = CPU
+    """Where the network is, and so where its inputs go."""
 
     @property
     def lags(self) -> int:
@@ -61,12 +64,11 @@ class Frame:
         for count in np.unique(known[known < self.lags]):
             fill, rows = self.backcast[count], known == count
             early[rows] = early[rows] @ fill[:-1] + fill[-1]
-        return Sequences(floats(history), floats(actions), floats(change))
+        return Sequences(self.floats(history), self.floats(actions), self.floats(change))
 
-
-def floats(values: np.ndarray) -> Tensor:
-    """A copy in the network's type."""
-    return torch.from_numpy(values.astype(np.float32))
+    def floats(self, values: np.ndarray) -> Tensor:
+        """A copy in the network's type, on its device."""
+        return torch.from_numpy(values.astype(np.float32)).to(self.device)
 
 
 def stack_lags(

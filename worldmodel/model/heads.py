@@ -41,13 +41,12 @@ class Mixture(NamedTuple):
 
     def sample(self, generator: torch.Generator) -> Tensor:
         """`(E, N, D)`."""
-        draw = torch.rand(*self.log_weights.shape[:2], 1, generator=generator)
+        draw = torch.rand(*self.log_weights.shape[:2], 1, generator=generator).to(self.means.device)
         picked = (self.log_weights.exp().cumsum(-1)[..., :-1] < draw).sum(-1)
         index = picked[..., None, None].expand(-1, -1, 1, self.means.shape[-1])
         mean, log_scale = self.means.gather(2, index), self.log_scales.gather(2, index)
-        return mean.addcmul(log_scale.exp(), torch.randn(mean.shape, generator=generator)).squeeze(
-            2
-        )
+        noise = torch.randn(mean.shape, generator=generator).to(mean.device)
+        return mean.addcmul(log_scale.exp(), noise).squeeze(2)
 
 
 class DensityHead(nn.Module):
@@ -58,7 +57,7 @@ class DensityHead(nn.Module):
     """
 
     experts: Tensor
-    """`(features + 1, K, D)`: the linear models that the free means correct. The first is unused."""
+    """`(features + 1, K, D)`: the linear models that the means correct. The first is unused."""
     unit: Tensor
     """`(K, D)`: each component's first scale, and the unit of that correction."""
     prior: Tensor
@@ -93,7 +92,7 @@ class DensityHead(nn.Module):
         low = self.min_log_scale.repeat(shape[0])
         span = _MAX_LOG_SCALE - low
         first_scale = ((self.unit.flatten().log() - low) / span).logit(eps=0.02)
-        free = (torch.arange(shape[0]) > 0).unsqueeze(1)
+        free = (torch.arange(shape[0], device=low.device) > 0).unsqueeze(1)
 
         from_hidden, from_features, bias = self.out.weight.tensor_split([width, -1], 1)
         weight = torch.cat([from_hidden, whitening @ from_features, bias], 1)
@@ -116,8 +115,26 @@ class DensityHead(nn.Module):
         return density
 
 
+class Outcome(NamedTuple):
+    """What N steps bring. Each entry is `(E, N)`, and the rewards are normalised."""
+
+    reward: Tensor
+    """If the episode goes on."""
+    logit: Tensor
+    """The log-odds of a termination."""
+    final_reward: Tensor
+    """If the step terminates. Kept apart, so that a goal's bonus is never paid short of it."""
+
+    @property
+    def expected_reward(self) -> Tensor:
+        return self.reward.lerp(self.final_reward, self.logit.sigmoid())
+
+
 class OutcomeHead(nn.Module):
     """The reward and the chance of termination, given where the step led."""
+
+    usual_bonus: Tensor
+    """By how much a terminating step's reward exceeds the one before it, on average."""
 
     def __init__(
         self, members: int, inputs: int, width: int, generator: torch.Generator | None
@@ -125,9 +142,9 @@ class OutcomeHead(nn.Module):
         super().__init__()
         self.first = Affine(members, inputs, width, generator, gain=1.5)
         self.second = Affine(members, width, width, generator, gain=1.5)
-        self.out = Affine(members, width, 2, generator, gain=0.01)
+        self.out = Affine(members, width, 3, generator, gain=0.01)
+        self.register_buffer("usual_bonus", torch.zeros(()))
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The normalised reward and the termination logit, each `(E, N)`."""
-        reward, logit = self.out(F.silu(self.second(F.silu(self.first(inputs))))).unbind(-1)
-        return reward, 4 * logit - 4
+    def forward(self, inputs: Tensor) -> Outcome:
+        reward, logit, bonus = self.out(F.silu(self.second(F.silu(self.first(inputs))))).unbind(-1)
+        return Outcome(reward, 4 * logit - 4, reward.detach() + self.usual_bonus + bonus)

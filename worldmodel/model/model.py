@@ -1,8 +1,9 @@
 """`WorldModel`: a fitted network, with everything that it needs to stand alone."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from worldmodel.cores import CoreSettings
 from worldmodel.data.spaces import Codec
+from worldmodel.devices import Device, require_device
 from worldmodel.errors import InputError
 from worldmodel.model.frame import Frame, Sequences
 from worldmodel.model.heads import Trace
@@ -60,6 +62,18 @@ class WorldModel:
     @property
     def has_rewards(self) -> bool:
         return len(self.frame.scales.reward) > 0
+
+    @property
+    def device(self) -> torch.device:
+        return self.frame.device
+
+    def to(self, device: Device) -> "WorldModel":
+        """This model if it is on `device`, such as "cuda", or else a copy there."""
+        device = require_device(device)
+        if device == self.device:
+            return self
+        network = copy.deepcopy(self.network).to(device)
+        return replace(self, frame=replace(self.frame, device=device), network=network)
 
     def __repr__(self) -> str:
         return (
@@ -138,13 +152,13 @@ class WorldModel:
         """What is guaranteed about the core, and what is only estimated."""
         from worldmodel.analysis.certificate import certificate
 
-        return certificate(self)
+        return certificate(self.to("cpu"))
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the folder `path`. `overwrite` replaces a model saved there, and nothing else."""
         from worldmodel.model.files import save
 
-        save(self, path, overwrite)
+        save(self.to("cpu"), path, overwrite)
 
     @property
     def box(self) -> tuple[np.ndarray, np.ndarray]:
@@ -182,8 +196,8 @@ class WorldModel:
         """
         members, batch = state.history.shape[:2]
         if generator is not None:
-            rows = torch.arange(batch)
-            own = (rows + torch.randint(members, (), generator=generator)) % members
+            rows = torch.arange(batch, device=self.device)
+            own = (rows + int(torch.randint(members, (), generator=generator))) % members
         for shared in actions:
             action = shared.expand(members, -1, -1)
             trace, core = dynamics.predict(state, action)
@@ -199,11 +213,11 @@ class WorldModel:
         change, scales = dynamics.density(trace).sample(generator), self.frame.scales
         if not scales.discrete.any():
             return change
-        before = scales.denormalise(trace.features[..., : self.network.size].numpy())
-        after = before + change.numpy() * scales.change
+        before = scales.denormalise(trace.features[..., : self.network.size].numpy(force=True))
+        after = before + change.numpy(force=True) * scales.change
         codec = self.observation_codec
         snapped = np.where(scales.discrete, np.rint(codec.expand(codec.contract(after))), after)
-        return torch.from_numpy(scales.normalise_change(snapped - before).astype(np.float32))
+        return self.frame.floats(scales.normalise_change(snapped - before))
 
     def _forecast(
         self, observations: Any, actions: Any, generator: torch.Generator | None, copies: int
@@ -224,11 +238,11 @@ class WorldModel:
         scales, dynamics = self.frame.scales, Dynamics(self.network)
         state = self.warm(dynamics, context, plan[:, :known])
         state = State(*(part.repeat_interleave(copies, 1) for part in state))
-        future = torch.from_numpy(scales.normalise_actions(plan[:, known:]).astype(np.float32))
+        future = self.frame.floats(scales.normalise_actions(plan[:, known:]))
         each = (action.repeat_interleave(copies, 0) for action in future.unbind(1))
         moves = scales.moves
         for after, _, _ in self.run(dynamics, state, each, generator):
-            x = after.history.numpy()[0, :, : len(moves)].reshape(len(last), copies, -1)
+            x = after.history.numpy(force=True)[0, :, : len(moves)].reshape(len(last), copies, -1)
             yield np.where(moves, scales.denormalise(x), last)
 
     def _along(
@@ -247,7 +261,7 @@ class WorldModel:
             )
         pieces = _observe(dynamics, self.frame.sequences(context, plan))
         values = torch.cat([measure(trace, time_major(part.change)) for part, trace, _ in pieces])
-        return values.view(-1, len(context)).T.double().numpy()
+        return values.view(-1, len(context)).T.cpu().double().numpy()
 
     def _encode(self, observations: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:
         """Flat `(B, C, D)` observations and `(B, T, A)` actions, checked."""

@@ -17,7 +17,7 @@ from worldmodel.cores import CoreSettings
 from worldmodel.cores.base import scan
 from worldmodel.cores.layers import Affine
 from worldmodel.model.frame import Frame, Sequences, history_size
-from worldmodel.model.heads import DensityHead, Mixture, OutcomeHead, Trace
+from worldmodel.model.heads import DensityHead, Mixture, Outcome, OutcomeHead, Trace
 from worldmodel.settings import require_count
 
 MAX_LAGS = 128
@@ -29,8 +29,8 @@ class Architecture:
 
     members: int = 3
     """The size of the ensemble."""
-    width: int = 48
-    """The hidden width of the encoder and the heads."""
+    width: int | None = None
+    """The hidden width of the encoder and the heads. None takes 48, or more for many columns."""
     components: int = 6
     """The number of Gaussians in the next observation's density."""
     lags: int | None = None
@@ -40,7 +40,8 @@ class Architecture:
 
     def __post_init__(self) -> None:
         require_count("members", self.members, 1, 32)
-        require_count("width", self.width, 1, 2048)
+        if self.width is not None:
+            require_count("width", self.width, 1, 2048)
         require_count("components", self.components, 1, 64)
         if self.lags is not None:
             require_count("lags", self.lags, 0, MAX_LAGS)
@@ -75,10 +76,11 @@ class Network(nn.Module):
         generator: torch.Generator | None,
     ) -> None:
         super().__init__()
-        scales, members, width = frame.scales, architecture.members, architecture.width
+        scales, members = frame.scales, architecture.members
         self.members, self.lags, self.bypass = members, frame.lags, architecture.bypass
         self.size, actions = len(scales.centre), len(scales.action_centre)
         self.action_size = actions
+        width = architecture.width or min(max(16 * round((self.size + actions) / 4), 48), 128)
         features = history_size(self.size, actions, frame.lags) + actions
         latent = core.width + width * self.bypass
 
@@ -191,8 +193,8 @@ class Dynamics:
         """A trace to the distribution of the change in the observation."""
         return self.network.density.bind(self.network.whitening)
 
-    def outcome(self, trace: Trace, change: Tensor) -> tuple[Tensor, Tensor]:
-        """The normalised reward and the termination logit of steps that made `change`."""
+    def outcome(self, trace: Trace, change: Tensor) -> Outcome:
+        """The reward and the termination of steps that made `change`."""
         network = self.network
         after = torch.addcmul(trace.features[..., : network.size], change, network.step_size)
         memory = trace.latent[..., : network.core.width]

@@ -1,0 +1,63 @@
+"""The order of training: the dynamics, then the density, then the reward and termination."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from worldmodel.fitting.checkpoint import Checkpoint
+from worldmodel.fitting.closed_loop import ClosedLoop
+from worldmodel.fitting.descent import Descent
+from worldmodel.fitting.effort import FitSettings
+from worldmodel.fitting.monitor import Report
+from worldmodel.fitting.readout import DensityReadout, OutcomeReadout, cache_traces
+from worldmodel.fitting.record import Record
+from worldmodel.model.frame import Frame
+from worldmodel.model.network import Network
+
+_READOUT_UPDATES = 1000
+
+
+def train(
+    network: Network,
+    frame: Frame,
+    record: Record,
+    settings: FitSettings,
+    fresh: bool,
+    checkpoint: Checkpoint,
+    monitor: Callable[[str, int], AbstractContextManager[Report]],
+) -> None:
+    """Run the stages that the checkpoint lacks. A `fresh` network has seen no held-out step."""
+
+    def prepare(name: str, updates: int, rng: np.random.Generator) -> Descent:
+        if name == "dynamics":
+            network.density.widening.zero_()
+            network.outcome.usual_bonus.fill_(record.terminal_bonus(frame))
+            loop = ClosedLoop(network, frame, record, settings, rng)
+            return Descent(network, loop, replace(settings, updates=updates), fresh)
+        brief = replace(settings, updates=min(updates // 3 + 1, _READOUT_UPDATES))
+        readout = DensityReadout if name == "density" else OutcomeReadout
+        objective = readout(network, frame, record, cache_traces(network, frame, record, rng), rng)
+        return Descent(getattr(network, name), objective, brief, keep_first=True)
+
+    names = ["dynamics", "density"]
+    if record.terminates or frame.scales.rewards_vary:
+        names.append("outcome")
+    stages = [(name, b - a) for a, b in pairwise([0, *checkpoint.budgets]) for name in names]
+    checkpoint.restore_network(network)
+    for name, updates in stages[checkpoint.stage :]:
+        descent = prepare(
+            name, updates, np.random.default_rng([checkpoint.seed, 1, checkpoint.stage])
+        )
+        checkpoint.restore(descent)
+        with monitor(name, descent.settings.updates) as report:
+            while descent.progress.done < descent.progress.end:
+                loss, score = descent.update()
+                if score is not None:
+                    checkpoint.save(network, descent)
+                report(descent.progress.done, loss, score)
+        descent.finish()
+        checkpoint.stage += 1
+        checkpoint.save(network)

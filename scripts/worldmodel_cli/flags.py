@@ -21,13 +21,8 @@ def _several(metavar: str, convert: Callable[[list[str]], Any]) -> PrimitiveCons
     return PrimitiveConstructorSpec("*", metavar, convert, lambda _: True, lambda _: [])
 
 
-def _sources(words: list[str]) -> list[str]:
-    if not words:
-        raise UsageError("DATA is required; give it ahead of the flags")
-    return words
-
-
-def _pairs(words: list[str]) -> dict[str, Any]:
+def read_pairs(words: list[str]) -> dict[str, Any]:
+    """The values of words such as `noise=0.1`."""
     pairs = {}
     for word in words:
         key, equals, text = word.partition("=")
@@ -48,8 +43,8 @@ def _literal(text: str) -> Any:
 
 Env = Annotated[tyro.conf.Positional[str], shown("ENV")]
 Model = Annotated[tyro.conf.Positional[str], shown("MODEL")]
-Data = Annotated[tyro.conf.Positional[list[str]], _several("DATA...", _sources), shown()]
-Pairs = Annotated[dict[str, Any], _several("KEY=VALUE...", _pairs), shown()]
+Data = Annotated[tyro.conf.Positional[list[str]], _several("DATA...", list), shown()]
+Pairs = Annotated[dict[str, Any], _several("KEY=VALUE...", read_pairs), shown()]
 Columns = Annotated[list[str] | None, _several("COL...", list), shown()]
 Words = Annotated[list[str] | None, _several("TEXT...", list), shown()]
 Column = Annotated[str | None, shown("COL")]
@@ -57,4 +52,6 @@ Text = Annotated[str | None, shown("TEXT")]
 Folder = Annotated[str | None, shown("DIR")]
 Count = Annotated[int | None, shown("INT")]
 Number = Annotated[float | None, shown("FLOAT")]
+File = Annotated[str | None, shown("FILE")]
+Flag = tyro.conf.FlagCreatePairsOff[bool]
 Switch = Annotated[bool | None, shown()]

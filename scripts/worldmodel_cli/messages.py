@@ -4,22 +4,23 @@ import re
 import sys
 import sysconfig
 import traceback
-from dataclasses import fields
 from types import TracebackType
 from typing import Any
 
+from worldmodel_cli.commands import COMMANDS
 from worldmodel_cli.errors import UsageError
-from worldmodel_cli.tables import Table
+from worldmodel_cli.settings_file import hints
 
 _PACKAGES = ("worldmodel", "worldmodel_agents", "worldmodel_cli", "worldmodel_envs")
 _LIBRARIES = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
-_TABLE_OPTION = re.compile("`({})`".format("|".join(field.name for field in fields(Table))))
+_SETTING = "`({})`".format("|".join(name for kind in COMMANDS.values() for name in hints(kind)))
 
 
 def one_line(text: object) -> str:
-    """Without colours or line breaks, and with table options spelt as flags."""
+    """Without colours or line breaks, and with settings spelt as flags."""
     plain = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(text)).split())
-    return _TABLE_OPTION.sub(lambda option: "--" + option[1].replace("_", "-"), plain)
+    plain = re.sub("`?resume=True`?", "--resume", plain)
+    return re.sub(_SETTING, lambda setting: "--" + setting[1].replace("_", "-"), plain)
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -42,6 +43,8 @@ def explain(error: BaseException) -> str:
         line = f"error: {type(error).__name__}: {error}"
         if own := _own_frames(error.__traceback__):
             trace = "".join(["Traceback (most recent call last):\n", *own.format()])
+        elif isinstance(error, OSError) and error.filename:
+            line = f"error: cannot use {error.filename}: {error.strerror}; check the path and disk"
         else:
             line += _place(traceback.extract_tb(error.__traceback__))
     return trace + one_line(" ".join([line.rstrip(".") + ".", *notes]) if notes else line)

@@ -16,6 +16,7 @@ def chosen_or_new(out: str | None, name: str) -> Iterator[Path]:
         yield Path(out)
         return
     stem = re.sub(r"[^\w.-]+", "-", re.split("[:/]", name)[-1])[:100]
+    made = not RUNS.exists()
     RUNS.mkdir(exist_ok=True)
     for number in count(1):
         folder = RUNS / f"{stem}-{number}"
@@ -27,11 +28,16 @@ def chosen_or_new(out: str | None, name: str) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             folder.rmdir()
+            if made:
+                RUNS.rmdir()
 
 
-def require_new_file(path: Path) -> None:
+def require_new_file(path: str | Path, *suffixes: str) -> None:
+    """Refuse a path that is taken, or that has none of the endings."""
     from worldmodel import InputError, storage
 
-    if path.is_dir():
+    if Path(path).is_dir():
         raise InputError(f"{path} is a folder; name a new file")
+    if Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {path}; give a name that ends in {' or '.join(suffixes)}")
     storage.require_free(path)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 from worldmodel_cli.errors import UsageError
-from worldmodel_cli.flags import Count, Env, Folder, Pairs
+from worldmodel_cli.flags import Count, Env, Flag, Folder, Pairs
 from worldmodel_cli.inputs import env_kwargs_for, summary
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Collect:
     """The environment's arguments, such as noise=0.1."""
     policy: Folder = None
     """A run's folder, whose policy then acts. By default the actions are random."""
-    deterministic: tyro.conf.FlagCreatePairsOff[bool] = False
+    deterministic: Flag = False
     """The policy takes its best action, and does not sample."""
 
     def run(self) -> None:

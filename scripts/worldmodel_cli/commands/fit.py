@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 import tyro
 
+from worldmodel_cli import settings_file
 from worldmodel_cli.errors import UsageError
-from worldmodel_cli.flags import Data, Folder
+from worldmodel_cli.flags import Data, File, Folder
 from worldmodel_cli.inputs import open_rollouts, summary
 from worldmodel_cli.learning import Network
 from worldmodel_cli.tables import Table
@@ -30,6 +31,8 @@ class Fit:
     """The same seed gives the same model."""
     tensorboard: Folder = None
     """A folder for TensorBoard events, outside the model's."""
+    config: File = None
+    """A TOML file of settings, under the names of these flags. Flags override it."""
     table: Table = field(default_factory=Table)
     model: Network = field(default_factory=Network)
 
@@ -49,4 +52,5 @@ class Fit:
             rollouts, core, self.effort, self.seed, log_dir=events, **self.model.fit_kwargs
         )
         model.save(self.out)
+        settings_file.record(self, Path(self.out))
         print(f"Fitted a {core.name} model to {summary(rollouts)}, and saved it in {self.out}.")

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
@@ -39,7 +38,7 @@ class Simulate:
     context: int
     """How many rows of observations the model reads at the start of each record. It predicts the
     rest from the actions alone."""
-    out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
+    out: Annotated[str, tyro.conf.arg(metavar="FILE")]
     """A new .csv, .tsv or .parquet file."""
     level: float = 0.9
     """The share of random trajectories that an interval holds."""
@@ -53,8 +52,9 @@ class Simulate:
         from worldmodel.data.replays import write_predictions
         from worldmodel.data.sources import open_replays
         from worldmodel.data.spaces import Codec
+        from worldmodel.data.table_files import PARQUET
 
-        require_new_file(self.out)
+        require_new_file(self.out, ".csv", ".tsv", *PARQUET)
         model = open_model(self.model)
         options = self.table.options_for(model)
         replays = open_replays(

@@ -53,8 +53,8 @@ class Stability:
         with chosen_or_new(self.out, "stability") as out:
             base = out if out.suffix.lower() in (".html", ".json") else out / "stability"
             page, figures = base.with_suffix(".html"), base.with_suffix(".json")
-            require_new_file(page)
-            require_new_file(figures)
+            require_new_file(page, ".html")
+            require_new_file(figures, ".json")
             model = open_model(self.model)
             report = wm.stability(model, self._rollouts(model), self.effort, self.seed, **settings)
             print(report)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from worldmodel_cli.flags import Count, Env, Folder, Pairs
+from worldmodel_cli import settings_file
+from worldmodel_cli.flags import Count, Env, File, Folder, Pairs
 from worldmodel_cli.learning import Network, Policy, learning_settings
 from worldmodel_cli.outputs import chosen_or_new
 
@@ -35,6 +36,8 @@ class Train:
     """The first evaluation episode's reset seed."""
     eval_max_steps: Count = None
     """Evaluation episodes are cut here. By default at the time limit, or else at 1,000."""
+    config: File = None
+    """A TOML file of settings, under the names of these flags. Flags override it."""
     model: Network = field(default_factory=Network)
     policy: Policy = field(default_factory=Policy)
 
@@ -54,6 +57,7 @@ class Train:
                 eval_max_steps=self.eval_max_steps,
                 **learning_settings(self.model, self.policy),
             )
+        settings_file.record(self, out)
         steps, seconds = run.metrics["real_steps"], run.metrics["seconds"]
         print(f"Trained {type(run.policy).__name__} from {steps:,} real steps in {seconds:.0f} s.")
         print(f"Real return:     {run.evaluation or 'not measured'}")

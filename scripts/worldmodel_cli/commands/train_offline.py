@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from worldmodel_cli.flags import Data, Folder, Number, shown
+from worldmodel_cli import settings_file
+from worldmodel_cli.flags import Data, File, Folder, Number, shown
 from worldmodel_cli.inputs import open_rollouts
 from worldmodel_cli.learning import Network, Policy, learning_settings
 from worldmodel_cli.outputs import chosen_or_new
@@ -32,6 +33,8 @@ class TrainOffline:
     data, and 0 turns it off."""
     seed: int = 0
     """The same seed gives the same run."""
+    config: File = None
+    """A TOML file of settings, under the names of these flags. Flags override it."""
     table: Table = field(default_factory=Table)
     model: Network = field(default_factory=Network)
     policy: Policy = field(default_factory=Policy)
@@ -48,6 +51,7 @@ class TrainOffline:
             fitted = len(self.data) == 1 and storage.holds(self.data[0], "model")
             data = wm.load(self.data[0]) if fitted else open_rollouts(self.data, self.table)
             run = wa.train_offline(data, reward, self.penalty, self.seed, out=out, **settings)
+        settings_file.record(self, out)
         penalty = run.metrics["settings"]["penalty"]
         print(f"Trained {type(run.policy).__name__} offline, with a penalty of {penalty:.3g}.")
         print(f"Imagined return: {run.imagined}. The real return is unknown.")

@@ -1,0 +1,115 @@
+"""A command's settings as a TOML file, whose keys are the names of its flags."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import is_dataclass
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from worldmodel_cli.errors import UsageError
+from worldmodel_cli.flags import read_pairs
+
+NAME = "settings.toml"
+"""The file in an output folder that repeats the command which wrote it."""
+
+_UNRECORDED = ("config", "out", "resume", "tensorboard")
+"""These say where and how a command starts. A repeat needs its own."""
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "quoted text"}
+
+
+def hints(kind: type) -> dict[str, Any]:
+    """The type of each of a command's settings, those in groups included."""
+    found: dict[str, Any] = {}
+    for name, hint in get_type_hints(kind).items():
+        found |= hints(hint) if isinstance(hint, type) and is_dataclass(hint) else {name: hint}
+    return found
+
+
+def read(path: Path, kind: type) -> dict[str, Any]:
+    """The file's settings for a kind of command, with their names and types checked."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; give a TOML file") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    known, settings = hints(kind), {}
+    del known["config"]
+    for key, value in document.items():
+        name = key.replace("-", "_")
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            remedy = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
+            raise UsageError(f"{path}: unknown key {key!r}; {remedy}")
+        if name in settings:
+            raise UsageError(f"{path}: {name} is given twice; give it once")
+        try:
+            settings[name] = _convert(value, known[name])
+        except TypeError as wanted:
+            raise UsageError(f"{path}: {key} must be {wanted}, not {value!r}") from None
+    return settings
+
+
+def record(command: Any, folder: Path) -> None:
+    """Write the file that repeats `command` into its output folder."""
+    import tomlkit
+
+    from worldmodel.reports import write_text
+
+    document = {
+        name: _table_or_words(value) if isinstance(value, dict) else value
+        for name, value in recorded(command).items()
+    }
+    write_text(folder / NAME, tomlkit.dumps(document), overwrite=True)
+
+
+def recorded(command: Any) -> dict[str, Any]:
+    """The settings that `record` keeps. Those left out are unset."""
+    return {
+        name: value
+        for name, value in _leaves(command)
+        if name not in _UNRECORDED and value not in (None, {})
+    }
+
+
+def _leaves(group: Any) -> Iterator[tuple[str, Any]]:
+    for name, value in vars(group).items():
+        yield from _leaves(value) if is_dataclass(value) else [(name, value)]
+
+
+def _table_or_words(pairs: dict[str, Any]) -> dict[str, Any] | list[str]:
+    """TOML has no None and no tuples. Pairs that hold them are kept as they would be typed."""
+    import tomlkit
+
+    with suppress(TypeError, ValueError):
+        if tomllib.loads(tomlkit.dumps(pairs)) == pairs:
+            return pairs
+    return [f"{key}={value!r}" for key, value in pairs.items()]
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    """`value` as the type `hint`. A TypeError says what is wanted."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return _convert(value, next(kind for kind in arguments if kind is not NoneType))
+    if origin is Literal:
+        if value not in arguments:
+            raise TypeError(f"one of {', '.join(map(repr, arguments))}")
+        return value
+    if origin is list:
+        items = value if isinstance(value, list) else [value]
+        if arguments == (str,):  # a column may be named 1, and a missing value spelt -999
+            items = [str(item) if type(item) in (int, float) else item for item in items]
+        return [_convert(item, arguments[0]) for item in items]
+    if origin is dict:
+        if isinstance(value, dict):
+            return {key.replace("-", "_"): item for key, item in value.items()}
+        if isinstance(value, list) and all(isinstance(word, str) for word in value):
+            return read_pairs(value)
+        raise TypeError("a table")
+    if type(value) is not hint and (type(value), hint) != (int, float):
+        raise TypeError(_KINDS[hint])
+    return hint(value)

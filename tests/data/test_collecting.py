@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import TimeLimit, TransformObservation
 
 from worldmodel.data.collecting import Collector, collect
 from worldmodel.data.environments import make_env
-from worldmodel.data.notices import DataWarning
 from worldmodel.errors import InputError
 
 
@@ -99,9 +98,33 @@ def test_no_autoreset_leaks_into_an_episode(mode, copy):
     assert collector.rollouts().terminated.sum() > 15
 
 
-def test_final_observations_lost_in_another_process_are_reported():
-    with pytest.warns(DataWarning, match="reuses its observation array"):
-        collect(lambda: AsyncVectorEnv([short], autoreset_mode=AutoresetMode.SAME_STEP), 10)
+def elsewhere(see, space):
+    def make():
+        return TransformObservation(Counter(lambda _: 3), see, space)
+
+    return lambda: AsyncVectorEnv([make], autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+BOX = Counter().observation_space
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        elsewhere(lambda state: state, BOX),
+        elsewhere(lambda state: {"a": state.copy(), "b": state}, spaces.Dict(a=BOX, b=BOX)),
+    ],
+)
+def test_a_final_observation_lost_in_another_process_is_refused_and_never_stored(env):
+    with pytest.raises(InputError, match="may reuse its observation array") as caught:
+        collect(env, 10)
+    assert caught.value.rollouts.flat_observations[:, 0].tolist() == [0, 1, 2]
+
+
+def test_final_observations_that_another_process_cannot_lose_are_accepted():
+    check_counting(collect(elsewhere(np.copy, BOX), 10))
+    rollouts = collect(elsewhere(lambda state: int(state[0]) % 3, spaces.Discrete(3)), 6)
+    assert rollouts[1].observations.tolist() == [0, 1, 2, 0]
 
 
 def test_a_native_vector_environment():

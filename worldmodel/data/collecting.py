@@ -1,19 +1,29 @@
 """Real steps, from one environment or a vector of them."""
 
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
-from worldmodel.data.environments import EnvLike, make_env
+from worldmodel.data.environments import EnvLike, digest, identify, make_env
+from worldmodel.data.generators import Generators
 from worldmodel.data.journal import NO_MODE, Journal
-from worldmodel.data.notices import warn
 from worldmodel.data.policies import Actor, Explorer, make_actor
+from worldmodel.data.recording import record
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.spaces import Codec, action_codec
-from worldmodel.data.vectors import autoreset_mode, guarding_final_observations
+from worldmodel.data.stopping import stoppable
+from worldmodel.data.vectors import (
+    OVERWRITTEN,
+    FinalObservations,
+    autoreset_mode,
+    guarding_final_observations,
+)
 from worldmodel.errors import InputError
+from worldmodel.storage import PathLike
 
 MAX_VALUES = 2**31  # steps × flat columns
 
@@ -24,18 +34,33 @@ def collect(
     policy: Any = None,
     seed: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
 ) -> Rollouts:
     """Take exactly `steps` steps in an id, an `Env`, a `VectorEnv` or a factory's environment.
 
     `policy` is None to explore, an object with SB3's `predict`, or a function from one observation
     to one action. Whatever stops the collection, Ctrl-C included, carries the steps taken so far
-    as `error.rollouts`.
+    as `error.rollouts`. Each step is also written to the folder `out` as it is taken, and `resume`
+    fills that folder up to `steps` with new episodes.
     """
-    collector = Collector(env, seed, env_kwargs)
-    try:
-        collector.run(steps, policy)
-    finally:
-        collector.close()
+    if resume and out is None:
+        raise InputError("resume=True needs `out`, the folder to go on with")
+    with ExitStack() as stack:
+        if out is not None:
+            stack.enter_context(stoppable())
+        stack.enter_context(Generators(_settled(seed)).lent())
+        collector = stack.enter_context(closing(Collector(env, seed, env_kwargs)))
+        collector.prepare(steps, policy)
+        if out is not None:
+            stack.enter_context(collector.recording(out, resume))
+        if collector.steps:
+            fresh = int(np.random.default_rng([_settled(seed), collector.steps]).integers(2**31))
+            stack.enter_context(Generators(fresh).lent())
+            collector.reseed(fresh)  # or else the stored episodes would be repeated
+        if steps > collector.steps:
+            collector.run(steps - collector.steps, policy)
     return collector.rollouts()
 
 
@@ -45,9 +70,9 @@ class Collector:
     def __init__(
         self, env: EnvLike, seed: int | None = None, env_kwargs: dict[str, Any] | None = None
     ) -> None:
-        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
-            raise InputError(f"seed is {seed!r}; give a whole number of at least 0, or None")
-        self.env = make_env(env, **(env_kwargs or {}))
+        seed = None if seed is None else _settled(seed)
+        self._env_kwargs = env_kwargs or {}
+        self.env = make_env(env, **self._env_kwargs)
         self._owned = self.env is not env
         self._lanes = self.env.num_envs if isinstance(self.env, VectorEnv) else None
         prefix = "single_" if self._lanes else ""
@@ -60,14 +85,11 @@ class Collector:
         except InputError:
             self.close()
             raise
-        self._seed = None if seed is None else int(seed)
         self._journal = Journal(self.observation_codec, self.action_codec)
-        self._explorer = Explorer(self.action_codec, self._lanes or 1, self._seed)
-        self._policy: Any = None
-        self._actor: Actor = self._explorer
+        self.reseed(seed)
         self._wanted = 0
         self._running = False
-        self._finals_differ: set[bool] = set()
+        self._finals = FinalObservations(self.observation_codec)
         self._observation: Any = None
 
     @property
@@ -75,8 +97,29 @@ class Collector:
         """Steps stored so far. A vector's surplus steps wait for the next `run`."""
         return min(self._wanted, self._journal.steps)
 
-    def run(self, steps: int, policy: Any = None) -> None:
-        """Take `steps` more steps. A policy keeps its memory until another one is passed."""
+    def reseed(self, seed: int | None) -> None:
+        """Seed the exploration and the next reset."""
+        self._seed = seed
+        self._explorer = Explorer(self.action_codec, self._lanes or 1, seed)
+        self._policy: Any = None
+        self._actor: Actor = self._explorer
+
+    @contextmanager
+    def recording(self, out: PathLike, resume: bool = False) -> Iterator[None]:
+        """Write each step to the folder `out`, after the steps there. Enter it before any `run`."""
+        source = identify(self.env, self._env_kwargs) | {
+            f"{codec.role}_space": digest(codec.to_json())
+            for codec in (self.observation_codec, self.action_codec)
+        }
+        journal = self._journal
+        with record(
+            out, journal, source, resume, lambda: self.steps if self._lanes else journal.steps
+        ):
+            self._wanted = journal.steps
+            yield
+
+    def prepare(self, steps: int, policy: Any) -> None:
+        """Check the arguments of a `run`, and take no step."""
         most = MAX_VALUES // (self.observation_codec.size + self.action_codec.size) - self.steps
         if not isinstance(steps, int | np.integer) or not 1 <= steps <= most:
             raise InputError(f"steps is {steps!r}; give a whole number from 1 to {most:,}")
@@ -86,14 +129,16 @@ class Collector:
             self._actor = make_actor(
                 policy, self.observation_codec.space, self.action_codec, self._lanes
             )
-        self._policy, self._wanted = policy, self.steps + int(steps)
-        advance = self._step_vector if self._lanes else self._step_single
+        self._policy = policy
+
+    def run(self, steps: int, policy: Any = None) -> None:
+        """Take `steps` more steps. A policy keeps its memory until another one is passed."""
+        self.prepare(steps, policy)
+        known, self._wanted = self.steps, self.steps + int(steps)
         try:
-            with guarding_final_observations(self.env):
-                while self._journal.steps < self._wanted:
-                    if not self._running:
-                        self._reset()
-                    advance()
+            self._advance(known)
+            if self._journal.log is not None:
+                self._journal.log.flush()
         except BaseException as error:
             self._running = False
             error.rollouts = kept = self.rollouts()  # type: ignore[attr-defined]
@@ -103,30 +148,40 @@ class Collector:
             else:
                 error.add_note(f"{where} in this exception's .rollouts")
             raise
-        # Other processes are out of the guard's reach, so there the damage can only be noticed.
-        if self._finals_differ == {False} and isinstance(self.env.unwrapped, AsyncVectorEnv):
-            warn(
-                "every final observation equals the next episode's first; if the environment "
-                "reuses its observation array, return a copy or use another autoreset mode"
-            )
 
     def rollouts(self) -> Rollouts:
         """Everything so far, the episode in progress included."""
         return self._journal.rollouts(self.steps)
+
+    def ended(self) -> np.ndarray:
+        """Whether the environment itself ended each episode of `rollouts()`."""
+        return self._journal.ended(self.steps)
 
     def close(self) -> None:
         """Close the environment, unless the caller made it."""
         if self._owned:
             self.env.close()
 
+    def _advance(self, known: int) -> None:
+        """From `known` steps to the number wanted."""
+        step = self._step_vector if self._lanes else self._step_single
+        with guarding_final_observations(self.env):
+            while self._journal.steps < self._wanted:
+                if not self._running:
+                    self._reset()
+                step()
+
     def _reset(self) -> None:
-        self._observation, _ = self.env.reset(seed=self._seed)
-        self._seed = None
+        seed, self._seed = self._seed, None
+        self._episodes = self._journal.begin(self._open(seed))
+
+    def _open(self, seed: int | None) -> np.ndarray:
+        """Reset the environment, and give its packed observations `(lanes, elements)`."""
+        self._observation, _ = self.env.reset(seed=seed)
         packed = self.observation_codec.pack(self._observation, 1 if self._lanes else 0)
-        self._episodes = self._journal.begin(np.atleast_2d(packed))
-        self._starts = np.ones(len(self._episodes), bool)
-        self._ended = ~self._starts
-        self._running = True
+        self._starts = np.ones(self._lanes or 1, bool)
+        self._ended, self._running = ~self._starts, True
+        return np.atleast_2d(packed)
 
     def _choose(self) -> np.ndarray:
         """Packed actions `(lanes, elements)`, inside their bounds, as they are sent and stored."""
@@ -137,7 +192,10 @@ class Collector:
         return np.where(codec.packed_whole, np.rint(actions), actions)
 
     def _step_single(self) -> None:
-        action = self._choose()[0]
+        self._journal.add(1, self._episodes, *self._send(self._choose()[0]))
+
+    def _send(self, action: np.ndarray) -> tuple[Any, ...]:
+        """One step of a single environment, as the journal's fields."""
         self._observation, reward, terminated, truncated, info = self.env.step(
             self.action_codec.unpack(action)
         )
@@ -146,8 +204,8 @@ class Collector:
             reward = _rewards(reward, 1)
         mode = info.get("mode")
         mode = mode if isinstance(mode, int | np.integer) else NO_MODE
-        self._journal.add(1, self._episodes, packed, action, reward, terminated, mode)
         self._starts, self._running = self._ended, not (terminated or truncated)
+        return packed, action, reward, terminated, not self._running, mode
 
     def _step_vector(self) -> None:
         actions, pack = self._choose(), self.observation_codec.pack
@@ -157,16 +215,21 @@ class Collector:
         autoreset = autoreset_mode(self.env)
         ended = np.logical_or(terminated, truncated)
         packed = pack(self._observation, 1)
-        arrived, modes = packed, _modes(info, len(ended))
+        arrived, modes, doubtful = packed, _modes(info, len(ended)), False
         if autoreset is AutoresetMode.SAME_STEP and ended.any():
             arrived = packed.copy()
             arrived[ended] = [pack(info["final_obs"][lane], 0) for lane in np.flatnonzero(ended)]
-            self._finals_differ.add(not np.array_equal(arrived, packed))
+            if isinstance(self.env.unwrapped, AsyncVectorEnv):
+                doubtful = self._finals.doubtful(arrived[ended], packed[ended])
             modes = np.where(ended, _modes(info.get("final_info", {}), len(ended)), modes)
 
         real = ~self._ended  # under NEXT_STEP, the step after an ending only resets
-        columns = self._episodes, arrived, actions, _rewards(rewards, len(ended)), terminated, modes
+        real &= ~(ended & doubtful)
+        rewards = _rewards(rewards, len(ended))
+        columns = self._episodes, arrived, actions, rewards, terminated, ended, modes
         self._journal.add(int(real.sum()), *(np.asarray(column)[real] for column in columns))
+        if doubtful:
+            raise InputError(OVERWRITTEN)
 
         if autoreset is AutoresetMode.NEXT_STEP:
             self._starts, self._ended = self._ended, ended & real
@@ -177,6 +240,14 @@ class Collector:
             packed = pack(self._observation, 1)
         if self._starts.any():
             self._episodes[self._starts] = self._journal.begin(packed[self._starts])
+
+
+def _settled(seed: int | None) -> int:
+    if seed is None:
+        return int(np.random.default_rng().integers(2**31))
+    if not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise InputError(f"seed is {seed!r}; give a whole number of at least 0, or None")
+    return int(seed)
 
 
 def _rewards(rewards: Any, lanes: int) -> np.ndarray:

@@ -1,13 +1,17 @@
 """From whatever names an environment to the environment itself."""
 
 import difflib
+import hashlib
 import importlib
+import json
 import sys
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
@@ -47,6 +51,31 @@ def make_env(env: EnvLike, /, **kwargs: Any) -> Any:
             "give an id, an Env, a Gymnasium VectorEnv or a function that makes one"
         )
     return made
+
+
+def identify(env: gym.Env | VectorEnv, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """What tells an environment from others. Its arguments, which may be secret, are hashed."""
+    spec = env.unwrapped.spec
+    given = (spec.kwargs if spec else {}) | kwargs
+    return {
+        "env": spec.id if spec else type(env.unwrapped).__name__,
+        "env_kwargs": {k: digest(v) for k, v in given.items() if k != "render_mode"},
+    }
+
+
+def digest(value: Any) -> str:
+    """A hash that is the same in every process. Objects that are not data count by name alone."""
+
+    def plain(part: Any) -> Any:
+        if isinstance(part, np.ndarray | np.generic):
+            return part.tolist()
+        if is_dataclass(part) and not isinstance(part, type):
+            return [getattr(part, field.name) for field in fields(part)]
+        return (
+            str(part) if isinstance(part, Path) else getattr(part, "__name__", type(part).__name__)
+        )
+
+    return hashlib.sha256(json.dumps(value, skipkeys=True, default=plain).encode()).hexdigest()
 
 
 def _resolve(name: str) -> Any:

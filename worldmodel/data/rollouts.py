@@ -138,23 +138,18 @@ class Rollouts:
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the folder `path`. `overwrite` replaces rollouts saved there, and nothing else."""
-        header = {
-            "observations": self.observation_codec.to_json(),
-            "actions": self.action_codec.to_json(),
-            "table": self.table,
-        }
-        arrays = {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}
-        storage.write(path, "rollouts", header, arrays, overwrite)
+        write_folder(self, path, {}, overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Rollouts":
-        """Read a folder that `save` wrote."""
-        header, arrays = storage.read(path, "rollouts")
-        codecs = [Codec.from_json(header.get(key, {})) for key in ("observations", "actions")]
-        if not _consistent(arrays, codecs[0].size, codecs[1].size):
-            raise InputError(f"{path} is damaged: its arrays do not fit together; save it again")
-        fields: dict[str, Any] = {name: arrays.get(name) for name in _ARRAYS}
-        return cls(codecs[0], codecs[1], **fields, table=header.get("table"))
+        """Read a folder that `save`, `collect` or `train` wrote, even if that was killed."""
+        from worldmodel.data.recording import with_log
+
+        rollouts, header = read_folder(path)
+        if not header.get("logging"):
+            return rollouts
+        journal = with_log(path, rollouts, header)
+        return journal.rollouts(journal.steps)
 
     @classmethod
     def from_arrays(
@@ -222,6 +217,29 @@ class Rollouts:
         from worldmodel.data.minari_datasets import write_minari
 
         return write_minari(self, dataset_id, metadata)
+
+
+def write_folder(
+    rollouts: Rollouts, path: PathLike, extra: dict[str, Any], overwrite: bool
+) -> None:
+    """Save rollouts with `extra` fields in the header."""
+    header = {
+        "observations": rollouts.observation_codec.to_json(),
+        "actions": rollouts.action_codec.to_json(),
+        "table": rollouts.table,
+    }
+    arrays = {name: array for name in _ARRAYS if (array := getattr(rollouts, name)) is not None}
+    storage.write(path, "rollouts", header | extra, arrays, overwrite)
+
+
+def read_folder(path: PathLike) -> tuple[Rollouts, dict[str, Any]]:
+    """The rollouts and the header that `write_folder` stored."""
+    header, arrays = storage.read(path, "rollouts")
+    codecs = [Codec.from_json(header.get(key, {})) for key in ("observations", "actions")]
+    if not _consistent(arrays, codecs[0].size, codecs[1].size):
+        raise InputError(f"{path} is damaged: its arrays do not fit together; save it again")
+    fields: dict[str, Any] = {name: arrays.get(name) for name in _ARRAYS}
+    return Rollouts(codecs[0], codecs[1], **fields, table=header.get("table")), header
 
 
 def concatenate(parts: Sequence[Rollouts]) -> Rollouts:

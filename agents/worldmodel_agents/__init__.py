@@ -2,9 +2,14 @@
 
 from worldmodel_agents.adapter import adapt
 from worldmodel_agents.evaluation import Evaluation, evaluate, evaluate_imagined
+from worldmodel_agents.export import export_onnx
+from worldmodel_agents.memory import WithMemory
 from worldmodel_agents.offline import train_offline
 from worldmodel_agents.plan import Learning
+from worldmodel_agents.planner import Planner
 from worldmodel_agents.run import Run, load_run
+from worldmodel_agents.sweeps.running import sweep
+from worldmodel_agents.sweeps.summary import Sweep
 from worldmodel_agents.training import train
 from worldmodel_agents.vec_env import ImaginedVecEnv
 
@@ -12,11 +17,16 @@ __all__ = [
     "Evaluation",
     "ImaginedVecEnv",
     "Learning",
+    "Planner",
     "Run",
+    "Sweep",
+    "WithMemory",
     "adapt",
     "evaluate",
     "evaluate_imagined",
+    "export_onnx",
     "load_run",
+    "sweep",
     "train",
     "train_offline",
 ]

@@ -42,12 +42,8 @@ class Adapter:
         """What SB3 sees of one real observation, or of a batch."""
         if self.keeps_observations:
             return real
-        space, part = self.observations.space, real
-        while isinstance(space, spaces.Dict | spaces.Tuple):
-            key: Any = next(iter(space.keys())) if isinstance(space, spaces.Dict) else 0
-            space, part = space[key], part[key]
-        batched = np.ndim(part) > len(space.shape or ())
-        return self.observations.encode(real, int(batched)).astype(np.float32)
+        leading = batch_axes(self.observations.space, real)
+        return self.observations.encode(real, leading).astype(np.float32)
 
     def action(self, chosen: Any) -> Any:
         """The real action for one of SB3's, or for a batch."""
@@ -59,6 +55,13 @@ class Adapter:
         if not isinstance(self.action_space, spaces.Box):
             packed = packed + self.actions.packed_low
         return self.actions.unpack(packed)
+
+    def chosen(self, flat: np.ndarray) -> np.ndarray:
+        """SB3's actions `(N, elements)` for flat real ones."""
+        packed = self.actions.contract(flat)
+        if isinstance(self.action_space, spaces.Box):
+            return packed
+        return packed - self.actions.packed_low
 
     def _row(self) -> spaces.Space:
         space, low, high = self.actions.space, self.actions.packed_low, self.actions.packed_high
@@ -89,6 +92,14 @@ class Adapted:
         seen = self.adapter.observation(observation)
         chosen, state = self.algorithm.predict(seen, state, episode_start, deterministic)
         return self.adapter.action(chosen), state
+
+
+def batch_axes(space: spaces.Space, observation: Any) -> int:
+    """1 for a batch of observations, and 0 for a single one."""
+    while isinstance(space, spaces.Dict | spaces.Tuple):
+        key: Any = next(iter(space.keys())) if isinstance(space, spaces.Dict) else 0
+        space, observation = space[key], observation[key]
+    return int(np.ndim(observation) > len(space.shape or ()))
 
 
 def _suits(space: spaces.Space) -> bool:
@@ -137,7 +148,7 @@ class _AdaptedVecEnv(VecEnvWrapper):
 
     def step_wait(self) -> Any:
         observations, rewards, dones, infos = self.venv.step_wait()
-        for index in np.flatnonzero(dones):
+        for index in () if self._adapter.keeps_observations else np.flatnonzero(dones):
             info = infos[index]
             info["terminal_observation"] = self._adapter.observation(info["terminal_observation"])
         return self._adapter.observation(observations), rewards, dones, infos

@@ -14,12 +14,15 @@ from worldmodel.data.collecting import Collector
 from worldmodel.data.environments import EnvLike
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
-from worldmodel.imagination.simulator import Imagination, RewardFunction, Simulator
+from worldmodel.imagination.rewards import RewardFunction
+from worldmodel.imagination.simulator import Imagination, Simulator
 from worldmodel.model.model import WorldModel
 from worldmodel.randomness import numpy_generator
 from worldmodel.settings import require_count
+from worldmodel.storage import PathLike
 from worldmodel_agents.adapter import Adapted, Adapter, make_single
 from worldmodel_agents.episodes import episode_returns, first_observations
+from worldmodel_agents.film import Film
 from worldmodel_agents.isolation import isolated
 
 MAX_EPISODES = 100_000
@@ -51,6 +54,10 @@ class Evaluation:
         half = float(stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / math.sqrt(count))
         return self.mean - half, self.mean + half
 
+    def gap(self, real: "Evaluation") -> float:
+        """By how much this imagined return exceeds the real one."""
+        return self.mean - real.mean
+
     def to_json(self) -> dict[str, Any]:
         return {
             "mean": self.mean,
@@ -76,6 +83,7 @@ def evaluate(
     max_steps: int | None = None,
     deterministic: bool = True,
     env_kwargs: dict[str, Any] | None = None,
+    gif: PathLike | None = None,
 ) -> Evaluation:
     """Run a policy on the real environment.
 
@@ -87,16 +95,23 @@ def evaluate(
         max_steps: Episodes are cut here. None takes the environment's time limit, or else 1,000.
         deterministic: Passed to `predict`.
         env_kwargs: For making the environment.
+        gif: A new file for a film of the first episode. The environment must render `rgb_array`.
     """
     _check(policy, episodes, max_steps)
     require_count("seed", seed, 0)
+    env_kwargs = env_kwargs or {}
+    if gif is not None and not isinstance(env, gym.Env) and not callable(env):
+        env_kwargs = env_kwargs | {"render_mode": "rgb_array"}
     with isolated(int(seed)):
-        made = make_single(env, env_kwargs or {})
+        made = make_single(env, env_kwargs)
         try:
-            real = _Episodes(made, int(seed), max_steps or time_limit(made) or STEP_CAP)
+            film = None if gif is None else Film(made, gif)
+            real = _Episodes(film or made, int(seed), max_steps or time_limit(made) or STEP_CAP)
             collector, actor = Collector(real), _actor(policy, made, deterministic)
             while real.ended < episodes:
                 collector.run(1, actor)
+            if film is not None:
+                film.save()
         finally:
             if made is not env:
                 made.close()
@@ -118,10 +133,14 @@ def evaluate_imagined(
     """`evaluate` in imagination, from the states where the data's episodes began.
 
     To compare with real episodes, give them as `like`, whose first states are then the starts.
-    `max_steps` defaults to the data's episode length. No penalty is applied.
+    `max_steps` defaults to where those were cut, or else to the data's episode length. No penalty
+    is applied.
     """
     _check(policy, episodes, max_steps)
     first = model.starts.first if like is None else first_observations(like)
+    if max_steps is None and like is not None:
+        longest = int(like.lengths.max())
+        max_steps = max(longest, model.episode_length) if like.terminated.all() else longest
     imagination = Imagination(max_steps, reward=reward)
     return imagine(_actor(policy, model, deterministic), model, imagination, first, episodes, seed)
 

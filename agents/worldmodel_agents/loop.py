@@ -1,36 +1,36 @@
 """The rounds of a run: collect, fit, and train in imagination."""
 
 import time
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from torch.utils.tensorboard import SummaryWriter
-from tqdm.auto import tqdm
 
 from worldmodel.data.collecting import Collector
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.fit import fit
-from worldmodel.imagination.simulator import Imagination
+from worldmodel.imagination.tracking import Tracker
 from worldmodel.model.model import WorldModel
-from worldmodel_agents.adapter import Adapter
 from worldmodel_agents.agent import Agent
+from worldmodel_agents.diagnosis import is_aimless, needs_memory
 from worldmodel_agents.episodes import episode_returns
-from worldmodel_agents.evaluation import (
-    STEP_CAP,
-    evaluate_imagined,
-    time_limit,
-)
+from worldmodel_agents.evaluation import STEP_CAP, Settled, evaluate_imagined, time_limit
 from worldmodel_agents.isolation import isolated
 from worldmodel_agents.plan import Learning
+from worldmodel_agents.planner import Planner
+from worldmodel_agents.practice import default_penalty, practise
 from worldmodel_agents.run import Run
+from worldmodel_agents.trust import SHORTEST, trusted_horizon
 
-_REFIT: dict[str, Any] = {"updates": 150, "horizon": 4, "context": 4, "batch": 48}
+_REFIT: dict[str, Any] = {"horizon": 4, "context": 4, "batch": 48}
+_UPDATES = 150
+_USUAL_STEPS = 1000
+"""A round with more data than this trains for longer, by the square root."""
 _LAST_ROUND = 2.5
 """The last round's model and policy are the ones returned, so they train this much longer."""
+_CAUTION = 1.0
+"""What the default penalty takes for a unit of disagreement, in units of a step's reward."""
+_EXPLORER: dict[str, Any] = {"horizon": 40, "interval": 10, "curiosity": 1.0}
 
 
 @dataclass
@@ -46,94 +46,119 @@ class State:
 class Loop:
     """The rounds of one run. Making it checks the spaces and the algorithm, and takes no step."""
 
-    def __init__(self, env: gym.Env, learning: Learning, ends: list[int], seed: int) -> None:
-        self.learning, self.ends, self.seed = learning, ends, seed
-        # A derived seed, so that no training episode repeats an evaluation episode's start.
-        self.collector = Collector(env, int(np.random.default_rng(seed).integers(2**20, 2**31)))
-        self.adapter = Adapter(env.observation_space, env.action_space)
-        self.limit = time_limit(env)
+    def __init__(
+        self, collector: Collector, learning: Learning, ends: list[int], seed: int
+    ) -> None:
+        self.collector, self.learning, self.ends, self.seed = collector, learning, ends, seed
+        self.limit = time_limit(collector.env)
         self.cap = min(self.limit or STEP_CAP, STEP_CAP)
-        learning.agent(self.adapter, self.cap)
+        learning.agent(collector.env, 0.0)
 
-    def run(self, state: State, out: Path | None, progress: bool | None) -> State:
-        """Play the rounds that `state` lacks."""
-        with ExitStack() as stack:
-            hidden = None if progress is None else not progress
-            bar = stack.enter_context(tqdm(total=len(self.ends), unit="round", disable=hidden))
-            writer = stack.enter_context(SummaryWriter(str(out / "tensorboard"))) if out else None
-            while len(state.rounds) < len(self.ends):
-                self.play(state, out)
-                record = state.rounds[-1]
-                bar.set_postfix(
-                    real_steps=record["real_steps"], imagined_return=record["imagined_return"]
-                )
-                bar.update()
-                if writer is not None:
-                    for name, value in record.items():
-                        writer.add_scalar(f"round/{name}", value, record["real_steps"])
-        return state
-
-    def play(self, state: State, out: Path | None) -> None:
+    def play(self, state: State) -> None:
         """One round. Its randomness depends only on the seed and the round's number."""
         number, learning, started = len(state.rounds), self.learning, time.perf_counter()
         rng = np.random.default_rng([self.seed, number])
-        seeds = rng.integers(2**31, size=3).tolist()
-        last = number == len(self.ends) - 1
-        effort = _LAST_ROUND if last else 1
+        seeds = rng.integers(2**31, size=4).tolist()
+        known, last = self.collector.steps, number == len(self.ends) - 1
         with isolated(seeds[0]):
-            known = self.collector.steps
-            # Until some outcome differs from the others, a policy has nothing to aim for.
-            aimless = state.model is None or not (
-                state.model.frame.scales.rewards_vary or state.model.terminates
-            )
-            self.collector.run(self.ends[number] - known, None if aimless else state.agent)
-            state.rollouts = rollouts = self.collector.rollouts()
-            if out is not None:
-                rollouts.save(out / "rollouts", overwrite=True)
-
-            refit = _REFIT | {"updates": round(effort * _REFIT["updates"])} | learning.fit_kwargs
-            state.model = model = fit(
-                rollouts,
-                learning.core,
-                seed=seeds[1],
-                warm_start=state.model,
-                progress=False,
-                **refit,
-            )
-            length = self.episode_length()
-            state.agent = agent = state.agent or learning.agent(self.adapter, length)
-            steps = learning.steps(agent, effort)
-            imagination = Imagination(min(learning.horizon, length))
-            agent.practise(model, imagination, steps, rng, length if last else None)
-        imagined = evaluate_imagined(agent, model, 32, seeds[2], max_steps=length)
-        state.rounds.append(
-            {
-                "real_steps": rollouts.steps,
-                "real_reward_per_step": float(np.mean(np.asarray(rollouts.flat_rewards)[known:])),
-                "imagined_steps": agent.algorithm.num_timesteps,
-                "imagined_return": imagined.mean,
-                "imagined_length": float(imagined.lengths.mean()),
-                "seconds": round(time.perf_counter() - started, 2),
-            }
+            self.collector.run(self.ends[number] - known, self._collecting(state, seeds[0]))
+        state.rollouts = rollouts = self.collector.rollouts()
+        length = self.episode_length()
+        exploring = not last and (
+            rollouts.steps < learning.explore * self.ends[-1] or is_aimless(rollouts)
         )
+        effort = np.clip(np.sqrt(rollouts.steps / _USUAL_STEPS), 1, 4) * (
+            _LAST_ROUND if last else 1
+        )
+
+        with isolated(seeds[1]):
+            horizon = trusted_horizon(state.model, rollouts, known) if state.model else SHORTEST
+            memory = needs_memory(rollouts) if learning.memory is None else learning.memory
+            state.model = model = self._fit(state.model, rollouts, memory, effort, seeds[2])
+            state.agent = agent = self._agent(state.agent, model, length, memory)
+            penalty = default_penalty(model, None, _CAUTION, rng)
+            imagination = learning.imagination(min(horizon, length), penalty)
+            steps = 0 if exploring else learning.steps(agent, effort)
+            if steps:
+                trial = length if last else None
+                practise(agent, model, imagination, learning, steps, rng, rollouts, trial)
+        imagined = evaluate_imagined(agent, model, 32, seeds[3], max_steps=length)
+        record = {
+            "real_steps": rollouts.steps,
+            "real_reward_per_step": float(np.mean(np.asarray(rollouts.flat_rewards)[known:])),
+            "imagined_steps": steps and agent.algorithm.num_timesteps,
+            "imagined_return": imagined.mean,
+            "imagined_length": float(imagined.lengths.mean()),
+            "horizon": imagination.horizon,
+            "penalty": imagination.penalty,
+            "gamma": agent.gamma,
+            "memory": int(memory),
+            "seconds": round(time.perf_counter() - started, 2),
+        }
+        state.rounds.append(record)
+        if learning.on_round is not None:
+            learning.on_round(agent, record)
+
+    def untrained(self, state: State) -> Agent:
+        """An agent of the shape of the one that the last round left."""
+        record = state.rounds[-1]
+        return self.learning.agent(state.model, record["gamma"], bool(record["memory"]))
+
+    def _collecting(self, state: State, seed: int) -> Any:
+        """What takes the next real steps. None explores at random."""
+        model, learning = state.model, self.learning
+        if model is None:
+            return None
+        if not state.rounds[-1]["imagined_steps"]:  # there was nothing to aim for yet
+            if not learning.curiosity or model.network.members < 2:
+                return None
+            return Planner(
+                model, lambda _, actions, __: np.zeros(len(actions)), seed=seed, **_EXPLORER
+            )
+        if learning.collect_with == "planner":
+            return Planner(model, interval=2, seed=seed)
+        return Settled(state.agent, deterministic=False)
+
+    def _fit(
+        self, earlier: WorldModel | None, rollouts: Rollouts, memory: bool, effort: float, seed: int
+    ) -> WorldModel:
+        learning = self.learning
+        usual = _REFIT | {"updates": round(effort * _UPDATES), "lags": None if memory else 0}
+        settings = usual | learning.fit_kwargs | {"progress": False, "device": learning.device}
+        start = earlier if learning.warm_start else None
+        model = fit(rollouts, learning.core, seed=seed, warm_start=start, **settings)
+        # A warm start keeps the scales. If the data has outgrown them, the fit began afresh.
+        if start and not np.array_equal(start.frame.scales.centre, model.frame.scales.centre):
+            model = fit(rollouts, learning.core, seed=seed + 1, warm_start=model, **settings)
+        return model
+
+    def _agent(self, earlier: Agent | None, model: WorldModel, length: int, memory: bool) -> Agent:
+        """The agent for a new model, which keeps as much of the earlier one as still applies."""
+        gamma = self.learning.discount(length, model.terminates)
+        if earlier is None or not self.learning.warm_start or memory != bool(earlier.memory):
+            return self.learning.agent(model, gamma, memory)
+        if gamma == earlier.gamma:
+            return replace(earlier, memory=Tracker(model) if memory else None)
+        agent = self.learning.agent(model, gamma, memory)
+        agent.algorithm.policy.load_state_dict(earlier.algorithm.policy.state_dict())
+        return agent
 
     def episode_length(self) -> int:
         """The length of an imagined episode: where real ones were cut, or else the cap."""
         episodes = self.collector.rollouts()
-        cut = ~episodes.terminated[:-1]  # the last episode may still be running
+        cut = self.collector.ended() & ~episodes.terminated
         return min(int(episodes.lengths.max()), self.cap) if cut.any() else self.cap
 
     def result(self, state: State) -> Run:
         rollouts, model, agent = state.rollouts, state.model, state.agent
         assert rollouts is not None and model is not None and agent is not None
-        cuts = [*rollouts.lengths[:-1][~rollouts.terminated[:-1]], self.limit]
-        whole = len(rollouts) - (not rollouts.terminated[-1] and rollouts.lengths[-1] not in cuts)
+        whole = self.collector.ended()
         metrics = {
             "real_steps": rollouts.steps,
             "rounds": state.rounds,
             "training_episodes": {
-                "real_steps": rollouts.lengths.cumsum()[:whole].tolist(),
-                "returns": episode_returns(rollouts)[:whole].tolist(),
+                "real_steps": rollouts.lengths.cumsum()[whole].tolist(),
+                "returns": episode_returns(rollouts)[whole].tolist(),
             },
             "settings": self.learning.describe(agent)
             | {"real_steps": self.ends[-1], "seed": self.seed, "rounds": len(self.ends)},

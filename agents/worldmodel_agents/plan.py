@@ -1,27 +1,33 @@
 """The settings of a run, and what follows from them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, get_args
 
 import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
 
 from worldmodel.cores import CoreSettings, core_settings
+from worldmodel.devices import require_device
 from worldmodel.errors import InputError
 from worldmodel.fitting.effort import resolve
-from worldmodel.settings import require_choice, require_count
+from worldmodel.imagination.simulator import Imagination
+from worldmodel.imagination.tracking import Tracker, latent_space
+from worldmodel.settings import require_choice, require_count, require_number
 from worldmodel_agents import algorithms
 from worldmodel_agents.adapter import Adapter
 from worldmodel_agents.agent import Agent
 from worldmodel_agents.description import describe
 
 MAX_ROUNDS = 1000
-_FIRST_ROUND = 100
-_GROWTH = 1.7
-_USUAL_ROUNDS = 8
+_FIRST_ROUND = 60
+_GROWTH = 1.45
+_USUAL_ROUNDS = 10
 _FORESIGHT = 50
 """The discount looks this many steps ahead, or over a whole episode if that is shorter."""
+
+Collecting = Literal["policy", "planner"]
 
 
 @dataclass(frozen=True)
@@ -39,26 +45,82 @@ class Learning:
     """The policy's steps in a round. None takes the algorithm's default."""
     num_envs: int | None = None
     """Imagined environments. None takes the algorithm's default."""
-    horizon: int = 32
-    """Imagined episodes branch from real states, and last at most this long."""
+    horizon: int | None = None
+    """The longest imagined episode. None follows the model's accuracy on steps it has not seen."""
+    penalty: float | None = None
+    """The reward lost for each unit of the ensemble's disagreement. None scales with the rewards."""
+    max_disagreement: float | None = None
+    """Imagined episodes are truncated where the ensemble disagrees by more than this."""
+    real_share: float = 0.0
+    """Real transitions in an off-policy algorithm's buffer, for each imagined one."""
+    memory: bool | None = None
+    """Whether the policy acts on the model's latent state. None asks the data."""
+    collect_with: Collecting = "policy"
+    """What takes the real steps once there is something to aim for."""
+    curiosity: bool = True
+    """Whether exploring seeks the ensemble's disagreement, or is random."""
+    explore: float = 0.0
+    """The share of the real steps that explore, even if there is something to aim for."""
+    warm_start: bool = True
+    """Whether each round's model and policy go on from the last round's."""
+    device: str = "cpu"
+    callback: Any = None
+    """An SB3 callback, or a list of them, for each round's `learn`."""
+    on_round: Callable[[Agent, dict[str, Any]], None] | None = None
+    """Called after each round, with the agent so far and the round's figures."""
 
     def __post_init__(self) -> None:
         for name in ("algo_kwargs", "fit_kwargs"):
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f"{name} must be a dict, not {getattr(self, name)!r}.")
         core_settings(self.core)
-        resolve("normal", 1, self.fit_kwargs)
+        require_device(self.device)
         if self.imagined_steps is not None:
             require_count("imagined_steps", self.imagined_steps, 1)
         if self.num_envs is not None:
             require_count("num_envs", self.num_envs, 1, 4096)
-        require_count("horizon", self.horizon, 1)
+        for name in ("real_share", "explore"):
+            require_number(name, getattr(self, name))
+            if getattr(self, name) > 1:
+                raise InputError(f"{name} must be a share from 0 to 1, not {getattr(self, name)}.")
+        for name in ("memory", "curiosity", "warm_start"):
+            if not isinstance(getattr(self, name), bool | None):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        require_choice("collect_with", self.collect_with, get_args(Collecting))
+        members = resolve("normal", 1, self.fit_kwargs)[1].members
+        if self.imagination(1, 0.0).wary and members < 2:
+            raise InputError("Disagreement needs an ensemble. Fit with members=2 or more.")
+        if not all(isinstance(each, BaseCallback) or callable(each) for each in self.callbacks):
+            raise InputError("callback must be an SB3 callback, a function or a list of them.")
+        if not (self.on_round is None or callable(self.on_round)):
+            raise InputError("on_round must be a function of an agent and a round's figures.")
 
-    def agent(self, adapter: Adapter, episode_length: int) -> Agent:
-        """An untrained agent."""
-        kind, gamma = algorithms.choose(self.algo, adapter), 1 - 1 / min(episode_length, _FORESIGHT)
+    @property
+    def callbacks(self) -> list[Any]:
+        given = [] if self.callback is None else self.callback
+        return list(given) if isinstance(given, list | tuple) else [given]
+
+    def imagination(self, horizon: int, penalty: float) -> Imagination:
+        """How to imagine, given the horizon and the penalty that apply if none is set."""
+        return Imagination(
+            horizon if self.horizon is None else self.horizon,
+            penalty=penalty if self.penalty is None else self.penalty,
+            max_disagreement=self.max_disagreement,
+        )
+
+    def discount(self, episode_length: int, terminates: bool) -> float:
+        """Where episodes can end, what matters most may lie twice as far ahead."""
+        usual = 1 - 1 / min(episode_length, _FORESIGHT * (1 + terminates))
+        return self.algo_kwargs.get("gamma", usual)
+
+    def agent(self, world: Any, gamma: float, memory: bool = False) -> Agent:
+        """An untrained agent for the spaces of `world`, which for memory must be a model."""
+        seen = latent_space(world) if memory else world.observation_space
+        adapter = Adapter(seen, world.action_space)
+        kind = algorithms.choose(self.algo, adapter)
         num_envs = self.num_envs or algorithms.recipe(kind).num_envs
-        return Agent(algorithms.build(kind, adapter, num_envs, gamma, self.algo_kwargs), adapter)
+        algorithm = algorithms.build(kind, adapter, num_envs, gamma, self.device, self.algo_kwargs)
+        return Agent(algorithm, adapter, gamma, Tracker(world) if memory else None)
 
     def steps(self, agent: Agent, effort: float) -> int:
         """Imagined steps for a round of `effort` times the usual length, unless they are given."""
@@ -67,13 +129,14 @@ class Learning:
     def describe(self, agent: Agent) -> dict[str, Any]:
         """These settings as JSON, with what the defaults came to."""
         algorithm, core = agent.algorithm, core_settings(self.core)
-        return describe(self) | describe(
+        return describe(replace(self, callback=None, on_round=None)) | describe(
             {
                 "algo": type(algorithm),
                 "core": core.name,
                 "core_settings": core,
                 "num_envs": algorithm.n_envs,
                 "gamma": agent.gamma,
+                "memory": agent.memory is not None,
             }
         )
 

@@ -7,23 +7,26 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from worldmodel import storage
+from worldmodel.data.environments import EnvLike
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
 from worldmodel.model.files import load
 from worldmodel.model.model import WorldModel
 from worldmodel.reports import json_text, write_text
-from worldmodel_agents import algorithms
-from worldmodel_agents.adapter import Adapter
+from worldmodel_agents.adapter import adapt, make_single
 from worldmodel_agents.agent import Agent
 from worldmodel_agents.description import restore
 from worldmodel_agents.evaluation import Evaluation
 from worldmodel_agents.isolation import isolated
+from worldmodel_agents.memory import WithMemory
+from worldmodel_agents.plan import Learning
 from worldmodel_agents.report import write_report
 
 _PACKAGES = ("worldmodel", "gymnasium", "numpy", "stable-baselines3", "torch")
@@ -50,7 +53,7 @@ class Run:
 
     @property
     def policy(self) -> BaseAlgorithm:
-        """The stock SB3 algorithm. It works in the spaces that `adapt` gives."""
+        """The stock SB3 algorithm. It works in the spaces that `wrap` gives."""
         return self.agent.algorithm
 
     @property
@@ -85,6 +88,11 @@ class Run:
         """SB3's `predict`, from the real environment's observations to its actions."""
         return self.agent.predict(observation, state, episode_start, deterministic)
 
+    def wrap(self, env: EnvLike) -> gym.Env:
+        """The real environment as `policy` sees it: with memory, if it has any, and SB3's spaces."""
+        real = make_single(env, {})
+        return adapt(real if self.agent.memory is None else WithMemory(real, self.model))
+
     def __repr__(self) -> str:
         return (
             f"Run({type(self.policy).__name__} in a {self.model.core.name} model, "
@@ -106,6 +114,7 @@ def conclude(run: Run, seconds: float) -> None:
     run.metrics = {
         "real_return": run.evaluation and run.evaluation.mean,
         "imagined_return": run.imagined and run.imagined.mean,
+        "gap": run.evaluation and run.imagined and run.imagined.gap(run.evaluation),
         "seconds": round(seconds, 1),
         **run.metrics,
         "versions": versions,
@@ -143,21 +152,18 @@ def load_run(
         raise InputError(f"{path} holds no trained policy. Give the folder that train wrote.")
     header, weights = storage.read(folder / "weights", "policy")
     model, settings = load(folder / "model"), header["settings"]
-    adapter, own = Adapter(model.observation_space, model.action_space), algo_kwargs or {}
+    own = algo_kwargs or {}
     stored = {k: v for k, v in settings["algo_kwargs"].items() if k in _SHAPING and k not in own}
     try:
-        kind, own = (
-            algorithms.choose(algo or restore(settings["algo"]), adapter),
-            restore(stored) | own,
-        )
+        learning = Learning(algo or restore(settings["algo"]), restore(stored) | own)
     except (LookupError, ImportError, AttributeError) as error:
         raise InputError(
             f"{path} was trained with {error}, which can't be restored by name. "
             "Call load_run with the same algo and algo_kwargs."
         ) from error
     with isolated(0):
-        num_envs = algorithms.recipe(kind).num_envs
-        algorithm = algorithms.build(kind, adapter, num_envs, settings["gamma"], own)
+        agent = learning.agent(model, settings["gamma"], settings["memory"])
+    algorithm = agent.algorithm
     try:
         algorithm.policy.load_state_dict({k: torch.from_numpy(v) for k, v in weights.items()})
     except RuntimeError as error:
@@ -166,7 +172,7 @@ def load_run(
         ) from error
     algorithm.env = None
     rollouts = Rollouts.load(folder / "rollouts") if (folder / "rollouts").exists() else None
-    return Run(Agent(algorithm, adapter), model, rollouts, *_read_metrics(folder, settings))
+    return Run(agent, model, rollouts, *_read_metrics(folder, settings))
 
 
 def _read_metrics(

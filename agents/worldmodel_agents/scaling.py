@@ -1,7 +1,7 @@
 """Puts observations and rewards on the scale that one set of SB3 settings expects."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from torch import Tensor
 
-from worldmodel.imagination.simulator import Imagination, RewardFunction, Simulator
+from worldmodel.imagination.rewards import RewardFunction
+from worldmodel.imagination.simulator import Imagination, Simulator
 from worldmodel.model.model import WorldModel
 
 _CLIP = 10.0
@@ -57,17 +58,49 @@ def standardise(policy: torch.nn.Module, model: WorldModel) -> None:
             module.gain.copy_(torch.from_numpy(1 / spread))
 
 
-def sample_rewards(
+class RewardScale(NamedTuple):
+    """Turns rewards into ones with a mean near 0 and a spread near 1, and the same best policy."""
+
+    centre: float
+    charge: float
+    """What the steps after a termination would have lost to centring."""
+    spread: float
+    step: float = 1.0
+    """How much one ordinary step's reward can matter: its spread or, if episodes can end, size."""
+
+    def __call__(self, rewards: np.ndarray, terminated: np.ndarray) -> np.ndarray:
+        return (rewards - self.centre - self.charge * terminated) / self.spread
+
+
+def reward_scale(
+    model: WorldModel, reward: RewardFunction | None, gamma: float, rng: np.random.Generator
+) -> RewardScale:
+    """The scale of the rewards of a few random steps from the data's states."""
+    rewards, terminated = _sample_rewards(model, reward, rng)
+    centre = float(rewards.mean()) if gamma < 1 else 0.0
+    charge = termination_charge(centre, gamma)
+    spread = float((rewards - charge * terminated).std())
+    if reward is None and model.frame.scales.rewards_vary:
+        spread = max(spread, model.frame.scales.reward[1])  # the sample may miss a rare reward
+    ordinary = rewards if terminated.all() else rewards[~terminated]
+    step = float(ordinary.std())
+    if model.terminates:
+        step = max(step, abs(float(ordinary.mean())))
+    return RewardScale(centre, charge, spread if spread > 1e-9 * abs(centre) else 1.0, step)
+
+
+def termination_charge(centre: float, gamma: float) -> float:
+    """With it, centring lowers every value by `centre / (1 - gamma)`."""
+    return centre and centre * gamma / (1 - gamma)
+
+
+def _sample_rewards(
     model: WorldModel, reward: RewardFunction | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rewards and terminations of a few random steps from the data's states."""
-    simulator, codec = (
-        Simulator(model, _SAMPLE_ENVS, Imagination(reward=reward)),
-        model.action_codec,
-    )
+    simulator = Simulator(model, _SAMPLE_ENVS, Imagination(reward=reward))
     simulator.seed(rng)
     simulator.reset()
-    rewards, terminations = [], []
+    codec, rewards, terminations = model.action_codec, [], []
     for _ in range(_SAMPLE_STEPS):
         flat = rng.uniform(codec.low, codec.high, (_SAMPLE_ENVS, codec.size))
         step = simulator.step(codec.decode(flat))
@@ -77,40 +110,18 @@ def sample_rewards(
     return np.concatenate(rewards), np.concatenate(terminations)
 
 
-def reward_scale(
-    model: WorldModel, reward: RewardFunction | None, gamma: float, rng: np.random.Generator
-) -> tuple[float, float, float]:
-    """The arguments of `ScaledRewards`: the rewards' centre, a termination's charge, the spread."""
-    rewards, terminated = sample_rewards(model, reward, rng)
-    centre = float(rewards.mean()) if gamma < 1 else 0.0
-    charge = termination_charge(centre, gamma)
-    spread = float((rewards - charge * terminated).std())
-    if reward is None and model.frame.scales.rewards_vary:
-        spread = max(spread, model.frame.scales.reward[1])  # the sample may miss a rare reward
-    return centre, charge, spread if spread > 1e-9 * abs(centre) else 1.0
-
-
-def termination_charge(centre: float, gamma: float) -> float:
-    """What the steps after a termination would have lost to centring.
-
-    With it, centring lowers every value by `centre / (1 - gamma)`, so the best policy is the same.
-    """
-    return centre and centre * gamma / (1 - gamma)
-
-
 class ScaledRewards(VecEnvWrapper):
-    """Rewards with a mean near 0 and a spread near 1."""
+    """Applies a `RewardScale`."""
 
-    def __init__(self, venv: VecEnv, centre: float, charge: float, spread: float) -> None:
+    def __init__(self, venv: VecEnv, scale: RewardScale) -> None:
         super().__init__(venv)
-        self.centre, self.charge, self.spread = centre, charge, spread
+        self.scale = scale
 
     def reset(self) -> Any:
         return self.venv.reset()
 
     def step_wait(self) -> Any:
         observations, rewards, dones, infos = self.venv.step_wait()
-        rewards = rewards - self.centre
-        for index in np.flatnonzero(dones):
-            rewards[index] -= self.charge * (not infos[index]["TimeLimit.truncated"])
-        return observations, rewards / self.spread, dones, infos
+        terminated = dones.copy()
+        terminated[dones] = [not infos[i]["TimeLimit.truncated"] for i in np.flatnonzero(dones)]
+        return observations, self.scale(rewards, terminated).astype(np.float32), dones, infos

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
@@ -29,8 +30,9 @@ class ImaginedVecEnv(VecEnv):
 
     def __init__(self, model: WorldModel, num_envs: int, **settings: Any) -> None:
         self.simulator = Simulator(model, num_envs, Imagination(**settings))
+        self._batched = batch_space(self.simulator.codec.space, 1)
         self._shifted = bool(np.any(getattr(model.action_space, "start", 0)))
-        super().__init__(num_envs, model.observation_space, model.action_space)
+        super().__init__(num_envs, self.simulator.codec.space, model.action_space)
 
     def reset(self) -> Any:
         if self._seeds[0] is not None:
@@ -55,9 +57,9 @@ class ImaginedVecEnv(VecEnv):
         dones = terminated | truncated
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in truncated.tolist()]
         if dones.any():
-            decode = self.simulator.model.observation_codec.decode
-            for index in np.flatnonzero(dones):
-                infos[index]["terminal_observation"] = decode(flat[index])
+            finals = iterate(self._batched, self.simulator.codec.decode(flat[dones]))
+            for index, final in zip(np.flatnonzero(dones).tolist(), finals, strict=True):
+                infos[index]["terminal_observation"] = final
             self.simulator.reset(dones)
         return self._observations(), rewards.astype(np.float32), dones, infos
 
@@ -81,4 +83,4 @@ class ImaginedVecEnv(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
     def _observations(self) -> Any:
-        return self.simulator.model.observation_codec.decode(self.simulator.observations)
+        return self.simulator.codec.decode(self.simulator.observations)

@@ -19,7 +19,7 @@ class ImaginedEnv(gym.Env):
 
     def __init__(self, model: WorldModel, **settings: Any) -> None:
         self.simulator = Simulator(model, 1, Imagination(**settings))
-        self.observation_space, self.action_space = model.observation_space, model.action_space
+        self.observation_space, self.action_space = self.simulator.codec.space, model.action_space
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -35,7 +35,7 @@ class ImaginedEnv(gym.Env):
         return self._observation(), float(rewards[0]), bool(terminated[0]), bool(truncated[0]), {}
 
     def _observation(self) -> Any:
-        return self.simulator.model.observation_codec.decode(self.simulator.observations[0])
+        return self.simulator.codec.decode(self.simulator.observations[0])
 
 
 class ImaginedVectorEnv(VectorEnv):
@@ -48,9 +48,9 @@ class ImaginedVectorEnv(VectorEnv):
         self.simulator = Simulator(model, num_envs, Imagination(**settings))
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.num_envs = num_envs
-        self.single_observation_space = model.observation_space
+        self.single_observation_space = self.simulator.codec.space
         self.single_action_space = model.action_space
-        self.observation_space = batch_space(model.observation_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(model.action_space, num_envs)
         self._ended = np.zeros(num_envs, bool)
 
@@ -75,4 +75,4 @@ class ImaginedVectorEnv(VectorEnv):
         return self._observations(), rewards, terminated, truncated, {}
 
     def _observations(self) -> Any:
-        return self.simulator.model.observation_codec.decode(self.simulator.observations)
+        return self.simulator.codec.decode(self.simulator.observations)

@@ -1,6 +1,5 @@
 """The batched simulator behind every imagined environment."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -8,7 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from worldmodel.data.spaces import Codec
 from worldmodel.errors import InputError
+from worldmodel.imagination.rewards import (
+    RewardFunction,
+    require_reward_function,
+    users_rewards,
+)
+from worldmodel.imagination.tracking import latent, latent_space
 from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, State
@@ -18,8 +24,6 @@ from worldmodel.settings import require_choice, require_count, require_number
 MAX_ENVS = 2**20
 
 Start = Literal["anywhere", "reset"]
-RewardFunction = Callable[[Any, Any, Any], np.ndarray]
-"""Batches of observations, actions and next observations, in the data's units, to rewards."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,24 @@ class Imagination:
     """Replaces the learned reward."""
     penalty: float = 0.0
     """The reward lost for each unit of the members' disagreement about a step."""
+    max_disagreement: float | None = None
+    """A step about which the members disagree by more than this truncates its episode."""
+    latent: bool = False
+    """Whether observations are the model's latent state, for a policy that needs memory."""
 
     def __post_init__(self) -> None:
         if self.horizon is not None:
             require_count("horizon", self.horizon, 1)
         require_choice("start", self.start, get_args(Start))
+        require_reward_function(self.reward)
         require_number("penalty", self.penalty)
+        if self.max_disagreement is not None:
+            require_number("max_disagreement", self.max_disagreement, positive=True)
+
+    @property
+    def wary(self) -> bool:
+        """Whether the members' disagreement is needed."""
+        return bool(self.penalty or self.max_disagreement)
 
 
 class Transition(NamedTuple):
@@ -56,29 +72,32 @@ class Transition(NamedTuple):
 class Simulator:
     """N imagined environments. Each follows one member of the ensemble, so a step costs one.
 
-    The state is a grid of members by columns, and each environment has one cell of it. Under a
-    penalty it has a whole column instead, so that every member predicts each of its steps.
+    The state is a grid of members by columns, and each environment has one cell of it. Where the
+    settings need other members' view of its steps, it has a whole column instead.
     """
 
     @torch.no_grad()
     def __init__(self, model: WorldModel, num_envs: int, settings: Imagination) -> None:
         require_count("num_envs", num_envs, 1, MAX_ENVS)
         self.members = model.network.members
-        if settings.penalty and self.members < 2:
-            raise InputError("A penalty needs an ensemble. Fit with members=2 or more.")
+        if settings.wary and self.members < 2:
+            raise InputError("Disagreement needs an ensemble. Fit with members=2 or more.")
         self.model, self.num_envs, self.settings = model, num_envs, settings
         self.horizon = settings.horizon or model.episode_length
-        self._dynamics = Dynamics(model.network)
+        self.codec = Codec(latent_space(model)) if settings.latent else model.observation_codec
+        """Of the observations that this simulator gives."""
+        self._dynamics, self._device = Dynamics(model.network), model.device
         pool = model.starts.warm if settings.start == "anywhere" else model.starts.cold
         self._pool = pool(model.frame, self._dynamics)
+        self._learned_rewards = settings.reward is None and model.frame.scales.rewards_vary
 
-        envs = torch.arange(num_envs)
-        self._column = envs if settings.penalty else envs // self.members
-        self._member = envs % self.members
-        filler = torch.zeros(int(self._column[-1]) + 1, dtype=torch.long)
+        self._shared = settings.wary or settings.latent
+        self._envs = torch.arange(num_envs, device=self._device)
+        self._column = self._envs if self._shared else self._envs // self.members
+        filler = self._envs.new_zeros(int(self._column[-1]) + 1)
         self._state = State(*(part[:, filler] for part in self._pool))
         self._elapsed = np.zeros(num_envs, int)
-        self.observations = np.zeros((0, 0))
+        self.observations = self._flat = np.zeros((0, 0))
         """Where each environment is now: `(N, D)`, flat. Empty before the first reset."""
         self.seed(np.random.default_rng())
 
@@ -88,18 +107,15 @@ class Simulator:
     @torch.no_grad()
     def reset(self, mask: np.ndarray | None = None) -> None:
         """Begin new episodes in the environments that `mask` `(N,)` marks, or in all."""
-        envs = torch.arange(self.num_envs)
         if mask is None or mask.all() or not self.observations.size:
-            # A fresh offset lets even a single environment meet every member.
-            offset = torch.randint(self.members, (), generator=self._generator)
-            self._member = (envs + offset) % self.members
-        else:
-            envs = envs[mask]
-        picked = torch.randint(self._pool.core.shape[1], envs.shape, generator=self._generator)
-        members = slice(None) if self.settings.penalty else self._member[envs]
+            mask = np.ones(self.num_envs, bool)
+            self._deal_members()
+        envs = torch.from_numpy(np.flatnonzero(mask)).to(self._device)
+        picked = self._random_below(self._pool.core.shape[1], envs.shape)
+        members = slice(None) if self._shared else self._member[envs]
         for part, pool in zip(self._state, self._pool, strict=True):
             part[members, self._column[envs]] = pool[members, picked]
-        self._elapsed[envs.numpy()] = 0
+        self._elapsed[mask] = 0
         self._read_observations()
 
     @torch.no_grad()
@@ -108,71 +124,72 @@ class Simulator:
         if not self.observations.size:
             raise InputError("The environment has not been reset. Call reset() before step().")
         model, dynamics, settings = self.model, self._dynamics, self.settings
-        codec, scales = model.action_codec, model.frame.scales
-        flat = np.clip(codec.encode(actions, 1), codec.low, codec.high)
+        codec = model.action_codec
+        flat = np.minimum(np.maximum(codec.encode(actions, 1), codec.low), codec.high)
         if len(flat) != self.num_envs:
             raise InputError(f"Got {len(flat)} actions. Give {self.num_envs}, one an environment.")
-        action = self._to_grid(torch.from_numpy(scales.normalise_actions(flat).astype(np.float32)))
+        action = self._to_grid(model.frame.floats(model.frame.scales.normalise_actions(flat)))
 
         trace, core = dynamics.predict(self._state, action)
         change = model.draw(dynamics, trace, self._generator) if settings.sample else trace.mean
         change = change.nan_to_num(nan=1e30)  # a core with no guarantee may overflow
-        if settings.penalty:
+        if self._shared:
             change = self._to_grid(self._from_grid(change))
         self._state = State(dynamics.advance(self._state.history, action, change), core)
-        before = self.observations
+        before = self._flat
         self._read_observations()
         self._elapsed += 1
 
         rewards, terminated = self._outcomes(trace, change)
+        truncated = self._elapsed >= self.horizon
         if settings.reward is not None:
-            rewards = self._users_rewards(settings.reward, before, flat)
-        if settings.penalty:
-            rewards = rewards - settings.penalty * dynamics.disagreement(trace).numpy()
-        truncated = (self._elapsed >= self.horizon) & ~terminated
-        return Transition(self.observations, rewards, terminated, truncated)
+            rewards = users_rewards(settings.reward, model, before, flat, self._flat)
+        if settings.wary:
+            disagreement = dynamics.disagreement(trace).cpu().numpy()
+            rewards = rewards - settings.penalty * disagreement
+            truncated |= disagreement > (settings.max_disagreement or np.inf)
+        return Transition(self.observations, rewards, terminated, truncated & ~terminated)
 
     def _outcomes(self, trace: Trace, change: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The learned rewards, which are 0 for data without any, and terminations."""
-        model, scales = self.model, self.model.frame.scales
+        model = self.model
         rewards, terminated = np.zeros(self.num_envs), np.zeros(self.num_envs, bool)
-        if scales.rewards_vary or model.terminates:
-            predicted, logits, final = map(self._from_grid, self._dynamics.outcome(trace, change))
-            rewards = predicted.nan_to_num().numpy()
+        if self._learned_rewards or model.terminates:
+            reward, logit, final_reward = self._dynamics.outcome(trace, change)
             if model.terminates:
-                chance = torch.rand(self.num_envs, generator=self._generator)
-                terminated = (logits.sigmoid() > (chance if self.settings.sample else 0.5)).numpy()
-                rewards = np.where(terminated, final.nan_to_num().numpy(), rewards)
+                luck: Any = 0.5
+                if self.settings.sample:
+                    luck = torch.rand(logit.shape, generator=self._generator).to(self._device)
+                ends = logit.sigmoid() > luck
+                reward = torch.where(ends, final_reward, reward)
+                terminated = self._from_grid(ends).cpu().numpy()
+            rewards = self._from_grid(reward).nan_to_num().cpu().numpy()
         if not model.has_rewards:
             return np.zeros(self.num_envs), terminated
-        return scales.denormalise_rewards(rewards), terminated
-
-    def _users_rewards(
-        self, function: RewardFunction, before: np.ndarray, actions: np.ndarray
-    ) -> np.ndarray:
-        decode = self.model.observation_codec.decode
-        given = decode(before), self.model.action_codec.decode(actions), decode(self.observations)
-        rewards = np.array(function(*given), np.float64)
-        if (
-            rewards.shape not in ((self.num_envs,), (self.num_envs, 1))
-            or not np.isfinite(rewards).all()
-        ):
-            raise InputError(
-                f"The reward function gave shape {rewards.shape}, or a value that is not finite. "
-                f"It gets a batch of {self.num_envs} steps, and must give a finite number for each."
-            )
-        return rewards.ravel()
+        return model.frame.scales.denormalise_rewards(rewards), terminated
 
     def _read_observations(self) -> None:
-        x = self._from_grid(self._state.history[..., : self.model.network.size])
-        self.observations = self.model.frame.scales.denormalise(x.numpy())
+        network = self.model.network
+        x = self._from_grid(self._state.history)[:, : network.size]
+        self.observations = self._flat = self.model.frame.scales.denormalise(x.cpu().numpy())
+        if self.settings.latent:
+            self.observations = latent(network, self._state).cpu().numpy()
+
+    def _deal_members(self) -> None:
+        """Give each environment a member. A fresh offset lets even a single one meet them all."""
+        self._member = (self._envs + self._random_below(self.members, ())) % self.members
+        columns = self._state.history.shape[1]
+        self._cell = self._member * columns + self._column
+        self._owner = self._envs.new_zeros(self.members * columns)
+        self._owner[self._cell] = self._envs
+
+    def _random_below(self, limit: int, shape: tuple[int, ...]) -> Tensor:
+        return torch.randint(limit, shape, generator=self._generator).to(self._device)
 
     def _from_grid(self, grid: Tensor) -> Tensor:
-        return grid[self._member, self._column]
+        return grid.flatten(0, 1).index_select(0, self._cell)
 
     def _to_grid(self, values: Tensor) -> Tensor:
-        if self.settings.penalty:
+        if self._shared:
             return values.expand(self.members, -1, -1)
-        grid = values.new_zeros(*self._state.history.shape[:2], values.shape[-1])
-        grid[self._member, self._column] = values
-        return grid
+        return values.index_select(0, self._owner).unflatten(0, (self.members, -1))

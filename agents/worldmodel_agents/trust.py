@@ -1,0 +1,36 @@
+"""How far a model can be trusted, which keeps a policy from exploiting its errors."""
+
+import numpy as np
+import torch
+
+from worldmodel.data.rollouts import Rollouts
+from worldmodel.model.model import WorldModel
+from worldmodel.model.network import Dynamics
+
+SHORTEST, LONGEST = 16, 64
+_WINDOWS, _CONTEXT = 64, 4
+_TOLERANCE = 0.5
+"""The error, in standard deviations of the data, at which a prediction has gone astray."""
+
+
+@torch.no_grad()
+def trusted_horizon(model: WorldModel, rollouts: Rollouts, first_step: int = 0) -> int:
+    """How long the model follows most of the real steps from `first_step` on, given their actions."""
+    steps = np.unique(np.linspace(first_step, rollouts.steps - 1, _WINDOWS).astype(int))[:, None]
+    episode = np.searchsorted(rollouts.starts, steps, side="right") - 1
+    start = rollouts.starts[episode]
+    end = start + rollouts.lengths[episode]
+    rows = np.maximum(steps - _CONTEXT, start) + np.arange(_CONTEXT + LONGEST + 1)
+    observations = rollouts.flat_observations[np.minimum(rows, end) + episode]
+    actions = rollouts.flat_actions[np.minimum(rows[:, :-1], end - 1)]
+
+    scales, dynamics = model.frame.scales, Dynamics(model.network)
+    state = model.warm(dynamics, observations[:, : _CONTEXT + 1], actions[:, :_CONTEXT])
+    future = model.frame.floats(scales.normalise_actions(actions[:, _CONTEXT:])).unbind(1)
+    histories = [after.history[0] for after, _, _ in model.run(dynamics, state, future, None)]
+    predicted = torch.stack(histories, 1)[..., : model.network.size].cpu().numpy()
+    errors = predicted - scales.normalise(observations[:, _CONTEXT + 1 :])
+    close = np.square(errors).sum(-1) <= _TOLERANCE**2 * scales.moves.sum()
+    real = rows[:, _CONTEXT + 1 :] <= end
+    trusted = 2 * (close & real).sum(0) > real.sum(0)
+    return max(int(trusted.cumprod().sum()), SHORTEST)

@@ -1,0 +1,86 @@
+"""The control tasks that the agents' benchmarks share, and how a policy is scored on them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from worldmodel_envs import ENV_IDS
+
+RESULTS = Path(__file__).parents[2] / "docs" / "results"
+EPISODES, FIRST_SEED = 20, 1000
+HIDDEN = "Pendulum-v1, velocity hidden"
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    solved: float
+    """The mean return that counts as solved."""
+    target: int
+    """The real steps in which we aim to get there."""
+
+    def make(self) -> gym.Env:
+        if self.name != HIDDEN:
+            return gym.make(self.name)
+        angle = gym.spaces.Box(-1, 1, (2,), np.float32)
+        return gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: x[:2], angle)
+
+
+def part_way(env_id: str, share: float) -> float:
+    """The return that lies `share` of the way from random to converged model-free SAC."""
+    reference = json.loads((RESULTS / "model_free.json").read_text())[env_id]
+    return round(reference["random"] + share * (reference["model_free"] - reference["random"]), 1)
+
+
+TASKS = {
+    task.name: task
+    for task in (
+        Task("Pendulum-v1", -200, 300),
+        Task("CartPole-v1", 475, 600),
+        Task("Acrobot-v1", -100, 2500),
+        Task("MountainCarContinuous-v0", 90, 2000),
+        Task("Reacher-v5", -5, 1500),
+        Task("InvertedDoublePendulum-v5", 9100, 1000),
+        Task("LunarLander-v3", 200, 15_000),
+        Task(HIDDEN, -250, 1000),
+        *(Task(env_id, part_way(env_id, 0.95), 1000) for env_id in ENV_IDS),
+    )
+}
+
+
+def score(policy: Any, envs: gym.vector.VectorEnv, seed: int = FIRST_SEED) -> float:
+    """The mean return of one deterministic episode in each of `envs`, seeded from `seed` up."""
+    observations, _ = envs.reset(seed=seed)
+    running, total, state = np.ones(envs.num_envs, bool), 0.0, None
+    starts = running.copy()
+    while running.any():
+        actions, state = policy.predict(observations, state, starts, deterministic=True)
+        observations, rewards, terminated, truncated, _ = envs.step(actions)
+        total += rewards[running].sum()
+        starts = np.zeros_like(starts)
+        running &= ~(terminated | truncated)
+    return round(float(total) / envs.num_envs, 2)
+
+
+def read(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def record(path: Path, name: str, key: str, result: dict[str, Any]) -> None:
+    """Add one run to a result file, which holds a line for each."""
+    results = read(path)
+    results.setdefault(name, {})[key] = result
+    blocks = (
+        f" {json.dumps(case)}: {{\n"
+        + ",\n".join(f"  {json.dumps(k)}: {json.dumps(run)}" for k, run in runs.items())
+        + "\n }"
+        for case, runs in results.items()
+    )
+    draft = path.with_suffix(".tmp")
+    draft.write_text("{\n" + ",\n".join(blocks) + "\n}\n")
+    draft.replace(path)
+    print(name, key, result, flush=True)

@@ -24,7 +24,7 @@ MAX_HEADER_BYTES = 16 * 2**20
 PathLike = str | os.PathLike[str]
 
 _LOCK = ".lock"
-_DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{32}\.tmp")
+_DRAFT = re.compile(r"\.([^/\\]+)\.[0-9a-f]{32}\.tmp")
 
 
 def require_free(path: PathLike) -> None:
@@ -73,9 +73,9 @@ def writing(path: PathLike) -> Iterator[None]:
     try:
         yield
     except (OSError, SafetensorError) as error:
-        reason = getattr(error, "strerror", None) or error
+        name, reason = _DRAFT.sub(r"\1", str(path)), getattr(error, "strerror", None) or error
         raise InputError(
-            f"cannot write {path}: {reason}; check the disk's free space and the folder's rights"
+            f"cannot write {name}: {reason}; check the disk's free space and the folder's rights"
         ) from error
 
 

@@ -1,28 +1,34 @@
 """`train`: from an environment to a policy, a model and a folder of results."""
 
+import re
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tqdm.auto import tqdm
+
 from worldmodel import storage
-from worldmodel.cores import CoreSettings
+from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.data.collecting import MAX_VALUES
 from worldmodel.data.environments import EnvLike
-from worldmodel.data.rollouts import Rollouts
+from worldmodel.data.stopping import stoppable
+from worldmodel.errors import InputError
 from worldmodel.settings import require_count
-from worldmodel_agents.adapter import make_single
+from worldmodel_agents import algorithms
+from worldmodel_agents.adapter import Adapter, make_single
+from worldmodel_agents.algorithm_state import require_finite
 from worldmodel_agents.algorithms import Algo
 from worldmodel_agents.description import describe
-from worldmodel_agents.evaluation import (
-    MAX_EPISODES,
-    evaluate,
-    evaluate_imagined,
-)
+from worldmodel_agents.evaluation import MAX_EPISODES, evaluate, evaluate_imagined
 from worldmodel_agents.isolation import isolated, settled_seed
 from worldmodel_agents.loop import Loop, State
 from worldmodel_agents.plan import learning_from, round_ends
-from worldmodel_agents.run import Run, conclude, write_agent, write_results
+from worldmodel_agents.resuming import RunCollector
+from worldmodel_agents.run import Run, conclude, load_run
+from worldmodel_agents.run_folder import RunFolder
 
 
 def train(
@@ -35,16 +41,17 @@ def train(
     out: storage.PathLike | None = None,
     env_kwargs: dict[str, Any] | None = None,
     *,
+    resume: bool = False,
     rounds: int | None = None,
     eval_seed: int = 1000,
     eval_max_steps: int | None = None,
     progress: bool | None = None,
+    on_start: Callable[[Path], None] | None = None,
     **settings: Any,
 ) -> Run:
     """Learn a world model and a policy from `real_steps` steps of an environment.
 
-    Whatever stops the run, Ctrl-C included, carries the steps taken so far as `error.rollouts`,
-    and they are saved under `out`.
+    Whatever stops the run, Ctrl-C included, carries the steps taken so far as `error.rollouts`.
 
     Args:
         env: An id (also `module:Id`), an `Env`, or a function that makes one.
@@ -53,73 +60,148 @@ def train(
         algo: "sac", "td3", "ddpg", "ppo", "a2c", "dqn" or an SB3 class. None suits the actions.
         core: As in `fit`.
         eval_episodes: Deterministic real episodes at the end. 0 runs none.
-        out: A new or empty folder for the results.
+        out: A new or empty folder for each real step, each round's checkpoint and the results.
         env_kwargs: For making the environment.
-        rounds: How often to collect, fit and train. None takes up to 8, by the budget.
+        resume: Go on with the run in `out`, if there is one. A larger `real_steps` extends it.
+        rounds: How often to collect, fit and train. None follows the budget.
         eval_seed: The first evaluation episode's reset seed.
         eval_max_steps: As `max_steps` in `evaluate`.
         progress: Whether to show a bar. By default it shows on a terminal.
+        on_start: Called with `out` once the settings are accepted, before any real step.
         **settings: The other fields of `Learning`.
     """
-    started, seed = time.perf_counter(), settled_seed(seed)
+    started, env_kwargs = time.perf_counter(), env_kwargs or {}
     learning = learning_from(settings | {"algo": algo, "core": core})
     require_count("real_steps", real_steps, 2, MAX_VALUES)
     require_count("eval_episodes", eval_episodes, 0, MAX_EPISODES)
     require_count("eval_seed", eval_seed, 0)
     if eval_max_steps is not None:
         require_count("eval_max_steps", eval_max_steps, 1)
+    if resume and out is None:
+        raise InputError("resume=True needs `out`, the folder of the run to go on with.")
     ends = round_ends(real_steps, rounds)
-    if out is not None:
-        storage.require_free(out)
+    testing = describe(
+        {"eval_episodes": eval_episodes, "eval_seed": eval_seed, "eval_max_steps": eval_max_steps}
+    )
 
-    with isolated(seed), ExitStack() as stack:
-        real = make_single(env, env_kwargs or {})
+    with ExitStack() as stack:
+        folder = None
+        if out is not None:
+            stack.enter_context(stoppable())
+            folder = RunFolder(out, resume, stack)
+            if seed is None and folder.record:
+                seed = folder.record["settings"]["seed"]
+        seed = settled_seed(seed)
+        stack.enter_context(isolated(seed))
+        real = make_single(env, env_kwargs)
         if real is not env:
             stack.callback(real.close)
-        loop = Loop(real, learning, ends, seed)
-        try:
-            state = loop.run(State(), None if out is None else Path(out), progress)
-            run = loop.result(state)
-            run.metrics["settings"] |= describe(
-                {
-                    "env": env if isinstance(env, str) else None,
-                    "env_kwargs": env_kwargs or {},
-                    "eval_episodes": eval_episodes,
-                    "eval_seed": eval_seed,
-                    "eval_max_steps": eval_max_steps,
-                }
-            )
-            if out is not None:
-                write_agent(run, Path(out))  # first, since the evaluation may fail
-            if eval_episodes:
-                run.evaluation = evaluate(
-                    run,
-                    env,
-                    eval_episodes,
-                    eval_seed,
-                    max_steps=eval_max_steps,
-                    env_kwargs=env_kwargs,
+        collector, state = RunCollector(real, seed, env_kwargs), State()
+        collector.prepare(real_steps, None)
+        loop = Loop(collector, learning, ends, seed)
+
+        with ExitStack() as recording:
+            if folder is not None:
+                folder.begin(_fixed(loop) | testing | describe({"rounds": rounds}))
+                if folder.record["finished"]:
+                    kind = algo if isinstance(algo, type) else None
+                    return load_run(folder.path, kind, learning.algo_kwargs)
+                if on_start is not None:
+                    on_start(folder.path)
+                recording.enter_context(collector.recording(folder.path / "rollouts", resume=True))
+                state = folder.restore(loop, collector)
+                started -= sum(record["seconds"] for record in state.rounds)
+            try:
+                _play(loop, collector, state, folder, progress)
+                run = loop.result(state)
+                name = env if isinstance(env, str) else None
+                run.metrics["settings"] |= (
+                    describe({"env": name, "env_kwargs": env_kwargs}) | testing
                 )
-                run.held_out = run.evaluation.rollouts
-            length = loop.episode_length()
-            if run.held_out is not None and not run.held_out.terminated.all():
-                length = int(run.held_out.lengths.max())
-            elif eval_max_steps is not None:
-                length = min(length, eval_max_steps)
-            run.imagined = evaluate_imagined(
-                run, run.model, seed=seed, max_steps=length, like=run.held_out
-            )
-            conclude(run, time.perf_counter() - started)
-            if out is not None:
-                write_results(run, Path(out))
-        except BaseException as error:
-            _keep(loop.collector.rollouts(), error, out)
-            raise
+                run.metrics["resumes"] = folder.record["resumes"] if folder else []
+                if folder is not None:
+                    folder.save_agent(run)  # first, since the evaluation may fail
+                if eval_episodes:
+                    run.evaluation = evaluate(
+                        run,
+                        env,
+                        eval_episodes,
+                        eval_seed,
+                        max_steps=eval_max_steps,
+                        env_kwargs=env_kwargs,
+                    )
+                    run.held_out = run.evaluation.rollouts
+                _imagine(run, loop, eval_max_steps)
+                conclude(run, time.perf_counter() - started)
+                if folder is not None:
+                    folder.save_results(run)
+            except BaseException as error:
+                error.rollouts = collector.rollouts()  # type: ignore[attr-defined]
+                raise
+        if folder is not None:
+            folder.finish()
     return run
 
 
-def _keep(rollouts: Rollouts, error: BaseException, out: storage.PathLike | None) -> None:
-    error.rollouts = rollouts  # type: ignore[attr-defined]
-    if out is not None and rollouts.steps:
-        rollouts.save(Path(out) / "rollouts", overwrite=True)
-        error.add_note(f"The {rollouts.steps} real steps are saved in {Path(out) / 'rollouts'}.")
+def _fixed(loop: Loop) -> dict[str, Any]:
+    """The settings that a resumed run must share, in a form that every process gives alike."""
+    learning, env = loop.learning, loop.collector.env
+    kind = algorithms.choose(learning.algo, Adapter(env.observation_space, env.action_space))
+    core = core_settings(learning.core)
+    settings = describe(replace(learning, callback=None, on_round=None, device="cpu")) | describe(
+        {
+            "algo": kind.__name__,
+            "core": core.name,
+            "core_settings": core,
+            "seed": loop.seed,
+            "real_steps": loop.ends[-1],
+            "max_episode_steps": loop.limit,
+        }
+    )
+    del settings["callback"], settings["on_round"], settings["device"]
+    return _without_addresses(settings) | loop.collector.source()
+
+
+def _without_addresses(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_addresses(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_addresses(item) for item in value]
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", value) if isinstance(value, str) else value
+
+
+def _play(
+    loop: Loop,
+    collector: RunCollector,
+    state: State,
+    folder: RunFolder | None,
+    progress: bool | None,
+) -> None:
+    """Play the rounds that `state` lacks. Those of an earlier, smaller budget stay as they were."""
+    played = [record["real_steps"] for record in state.rounds]
+    loop.ends = played + [end for end in loop.ends if end > collector.steps]
+    hidden = None if progress is None else not progress
+    with tqdm(total=len(loop.ends), initial=len(played), unit="round", disable=hidden) as bar:
+        while len(state.rounds) < len(loop.ends):
+            collector.begin_round()
+            try:
+                loop.play(state)
+            finally:  # a policy that diverges may first show as some other error
+                if state.agent is not None:
+                    require_finite(state.agent.algorithm)
+            if folder is not None:
+                folder.save_round(state, last=len(state.rounds) == len(loop.ends))
+            bar.set_postfix({k: state.rounds[-1][k] for k in ("real_steps", "imagined_return")})
+            bar.update()
+
+
+def _imagine(run: Run, loop: Loop, max_steps: int | None) -> None:
+    """Evaluate in imagination, over episodes like the real ones."""
+    length = loop.episode_length()
+    if run.held_out is not None and not run.held_out.terminated.all():
+        length = int(run.held_out.lengths.max())
+    elif max_steps is not None:
+        length = min(length, max_steps)
+    run.imagined = evaluate_imagined(
+        run, run.model, seed=loop.seed, max_steps=length, like=run.held_out
+    )

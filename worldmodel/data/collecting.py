@@ -104,17 +104,22 @@ class Collector:
         self._policy: Any = None
         self._actor: Actor = self._explorer
 
-    @contextmanager
-    def recording(self, out: PathLike, resume: bool = False) -> Iterator[None]:
-        """Write each step to the folder `out`, after the steps there. Enter it before any `run`."""
-        source = identify(self.env, self._env_kwargs) | {
+    def source(self) -> dict[str, Any]:
+        """What must be the same in the environment for its steps to be added to."""
+        return identify(self.env, self._env_kwargs) | {
             f"{codec.role}_space": digest(codec.to_json())
             for codec in (self.observation_codec, self.action_codec)
         }
+
+    @contextmanager
+    def recording(self, out: PathLike, resume: bool = False) -> Iterator[None]:
+        """Write each step to the folder `out`, after the steps there. Enter it before any `run`."""
         journal = self._journal
-        with record(
-            out, journal, source, resume, lambda: self.steps if self._lanes else journal.steps
-        ):
+
+        def kept() -> int:
+            return self.steps if self._lanes else journal.steps
+
+        with record(out, journal, self.source(), resume, kept):
             self._wanted = journal.steps
             yield
 

@@ -19,6 +19,10 @@ from worldmodel.errors import InputError
 from worldmodel.storage import PathLike
 
 
+class DeadEnd(InputError):
+    """An error that a resumed run would only meet again."""
+
+
 @contextmanager
 def record(
     path: PathLike,
@@ -49,9 +53,8 @@ def record(
             with suppress(InputError):  # the log then stays
                 _save(path, journal, kept(), source, logging=False)
                 saved = kept()
-            error.add_note(
-                f"The {saved} real steps are saved in {path}. To go on, repeat with resume=True."
-            )
+            advice = "" if isinstance(error, DeadEnd) else " To go on, repeat with resume=True."
+            error.add_note(f"The {saved} real steps are saved in {path}.{advice}")
             raise
 
 

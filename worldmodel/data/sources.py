@@ -46,7 +46,10 @@ def open_replays(
         return read_action_log(
             [path for _, path in found], context, observation_codec, action_codec, **table
         )
-    return replay_rollouts(open_data(sources, **table), context)
+    rollouts = open_data(sources, **table)
+    observation_codec.require_like(rollouts.observation_codec)
+    action_codec.require_like(rollouts.action_codec)
+    return replay_rollouts(rollouts, context)
 
 
 def _identify(sources: PathLike | Sequence[PathLike]) -> list[tuple[str, Path]]:

@@ -146,6 +146,22 @@ class Codec:
             packed[..., column] = flat[..., start:stop].argmax(-1) + self.packed_low[column]
         return packed
 
+    def require_like(self, data: "Codec") -> None:
+        """Refuse data whose columns are not those of this codec, which is a model's."""
+        # A Box's bounds and type may differ: in a table they are only what that file reached.
+        if self._layout() != data._layout():
+            found = " ".join(f"{self.space}, but the data's is {data.space}".split())
+            raise InputError(f"The model's {self.role} space is {found}. Use data of its system.")
+        named = all(c.names != Codec(c.space, role=c.role).names for c in (self, data))
+        if named and self.names != data.names:
+            raise InputError(
+                f"The model's {self.role} columns are {self.names}, but the data's are "
+                f"{data.names}. Give them the same names and order."
+            )
+
+    def _layout(self) -> tuple[Any, ...]:
+        return self.size, self.one_hot, self.packed_low[self._category].tolist()
+
     def to_json(self) -> dict[str, Any]:
         return {
             "space": space_to_json(self.space),

@@ -1,5 +1,6 @@
 """A model as a folder: JSON for its settings and spaces, safetensors for every array."""
 
+import json
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -7,25 +8,36 @@ import numpy as np
 import torch
 
 from worldmodel import storage
-from worldmodel.cores import CoreSettings
+from worldmodel.cores import CoreSettings, RouterCore
 from worldmodel.data.spaces import Codec
+from worldmodel.devices import Device
 from worldmodel.errors import InputError
-from worldmodel.model.frame import Frame
+from worldmodel.model.frame import Frame, history_size
 from worldmodel.model.model import WorldModel
-from worldmodel.model.network import Architecture, Network
+from worldmodel.model.network import MAX_LAGS, Architecture, Network
 from worldmodel.model.scales import Scales
 from worldmodel.model.starts import Starts
+from worldmodel.reports import json_text
+from worldmodel.settings import require_count
 from worldmodel.storage import PathLike
+
+_Arrays = dict[str, np.ndarray]
+
+_FLAGS = ("scales.discrete", "starts.usable")
+_MAY_BE_INFINITE = ("scales.low", "scales.high")
 
 
 def save(model: WorldModel, path: PathLike, overwrite: bool) -> None:
-    header = {
-        "observations": model.observation_codec.to_json(),
-        "actions": model.action_codec.to_json(),
+    settings = {
         "core": {"kind": type(model.core).__name__, "settings": asdict(model.core)},
         "architecture": asdict(model.architecture),
         "episode_length": model.episode_length,
         "terminates": model.terminates,
+    }
+    header = {
+        "observations": model.observation_codec.to_json(),
+        "actions": model.action_codec.to_json(),
+        **json.loads(json_text(settings)),  # settings may hold NumPy's numbers
         "table": model.table,
     }
     arrays = {
@@ -33,48 +45,112 @@ def save(model: WorldModel, path: PathLike, overwrite: bool) -> None:
     }
     for group, record in (("scales", model.frame.scales), ("starts", model.starts)):
         arrays |= {f"{group}.{field.name}": getattr(record, field.name) for field in fields(record)}
-    storage.write(path, "model", header, arrays | {"backcast": model.frame.backcast}, overwrite)
+    arrays["backcast"] = model.frame.backcast
+    if name := _not_finite(arrays):
+        raise InputError(f"The model's {name} is not finite, so it is not saved. Fit it again.")
+    storage.write(path, "model", header, arrays, overwrite)
 
 
-def load(path: PathLike) -> WorldModel:
+def load(path: PathLike, device: Device = "cpu") -> WorldModel:
     """Open the model saved in the folder `path`. No stored code runs, and no name is imported."""
     header, arrays = storage.read(path, "model")
+    match header:
+        case {"core": {"kind": str(kind)}} if kind not in CoreSettings.kinds:
+            raise InputError(f"{path} has the custom core {kind!r}. Import that class, then load.")
     try:
-        return _assemble(header, arrays)
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        model = _assemble(header, arrays)
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        reason = (
+            f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        )
         raise InputError(
-            f"{path} is damaged: its settings and arrays don't fit together. Save it again."
+            f"{path} is damaged: {reason[:200].rstrip('.')}. Restore it or save it again."
         ) from error
+    return model.to(device)
 
 
-def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> WorldModel:
-    def group(prefix: str) -> dict[str, np.ndarray]:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-    kind = header["core"]["kind"]
-    if kind not in CoreSettings.kinds:
-        raise InputError(f"The model has the custom core {kind!r}. Import that class, then load.")
-    core = CoreSettings.kinds[kind](**header["core"]["settings"])
+def _assemble(header: dict[str, Any], arrays: _Arrays) -> WorldModel:
+    observations, actions = (Codec.from_json(header[key]) for key in ("observations", "actions"))
+    core = CoreSettings.kinds[header["core"]["kind"]](**header["core"]["settings"])
     architecture = Architecture(**header["architecture"])
-    frame = Frame(Scales(**group("scales.")), arrays["backcast"])
-    weights = {name: torch.from_numpy(value) for name, value in group("network.").items()}
-    with torch.device("meta"):  # compare shapes before allocating what the header asks for
-        wanted = Network(frame, core, architecture, None).state_dict()
-    if any(weights[name].shape != value.shape for name, value in wanted.items()):
-        raise ValueError("shapes differ")
-    network = Network(frame, core, architecture, torch.Generator())
-    network.load_state_dict(weights)
+    require_count("episode_length", header["episode_length"], 1)
+    if not isinstance(header["terminates"], bool) or not isinstance(header["table"], dict | None):
+        raise TypeError("terminates or table has the wrong type")
+    _require_shapes(arrays, _data_shapes(arrays, observations.size, actions.size))
+    _require_values(arrays)
+    frame = Frame(Scales(**_group(arrays, "scales.")), arrays["backcast"])
+    if architecture.lags not in (None, frame.lags):
+        raise ValueError(f"it declares {architecture.lags} lags, and holds {frame.lags}")
     return WorldModel(
-        observation_codec=Codec.from_json(header["observations"]),
-        action_codec=Codec.from_json(header["actions"]),
+        observation_codec=observations,
+        action_codec=actions,
         core=core,
         architecture=architecture,
         frame=frame,
-        network=network,
-        starts=Starts(**group("starts.")),
+        network=_network(frame, core, architecture, _group(arrays, "network.")),
+        starts=Starts(**_group(arrays, "starts.")),
         episode_length=header["episode_length"],
         terminates=header["terminates"],
         table=header["table"],
     )
+
+
+def _network(
+    frame: Frame, core: CoreSettings, architecture: Architecture, weights: _Arrays
+) -> Network:
+    with torch.device("meta"):  # compare shapes before allocating what the header asks for
+        wanted = Network(frame, core, architecture, None).state_dict()
+    _require_shapes(weights, {name: tuple(value.shape) for name, value in wanted.items()})
+    with torch.random.fork_rng(devices=[]):  # a custom core may draw from the global generator
+        network = Network(frame, core, architecture, torch.Generator())
+    network.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
+    if isinstance(network.core, RouterCore):
+        require_count("active branches", int(network.core.active), 1, network.core.capacity)
+    return network
+
+
+def _data_shapes(arrays: _Arrays, size: int, actions: int) -> dict[str, tuple[int, ...]]:
+    """What the spaces require of every array outside the network."""
+    lags, (windows, steps) = len(arrays["backcast"]), arrays["starts.usable"].shape
+    require_count("lags", lags, 0, MAX_LAGS)
+    history = history_size(size, actions, lags)
+    return {
+        f"scales.{field.name}": (actions if field.name.startswith("action_") else size,)
+        for field in fields(Scales)
+    } | {
+        "scales.reward": (4 if arrays["scales.reward"].size else 0,),
+        "backcast": (lags, history + 1, history),
+        "starts.observations": (windows, steps + 1, size),
+        "starts.actions": (windows, steps, actions),
+        "starts.first": (max(len(arrays["starts.first"]), 1), size),
+    }
+
+
+def _require_shapes(arrays: _Arrays, shapes: dict[str, tuple[int, ...]]) -> None:
+    for name, shape in shapes.items():
+        if arrays[name].shape != shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, where {shape} is needed")
+
+
+def _require_values(arrays: _Arrays) -> None:
+    for name, array in arrays.items():
+        if not name.startswith("network.") and array.dtype.kind != ("b" if name in _FLAGS else "f"):
+            raise TypeError(f"{name} has the type {array.dtype}")
+    if name := _not_finite(arrays):
+        raise ValueError(f"{name} is not finite")
+    if any((arrays[name] <= 0).any() for name in ("scales.spread", "scales.action_spread")):
+        raise ValueError("a spread is not positive")
+    if not arrays["starts.usable"].any():
+        raise ValueError("it has no start states")
+
+
+def _not_finite(arrays: _Arrays) -> str | None:
+    """The first array that holds NaN, or an infinity where none belongs."""
+    for name, array in arrays.items():
+        if (np.isnan(array) if name in _MAY_BE_INFINITE else ~np.isfinite(array)).any():
+            return name
+    return None
+
+
+def _group(arrays: _Arrays, prefix: str) -> _Arrays:
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}

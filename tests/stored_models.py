@@ -1,0 +1,101 @@
+"""Tiny models of every core and kind of data, for the tests of saving and exporting."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+import worldmodel as wm
+from worldmodel.model.network import Dynamics
+
+TINY = {"updates": 2, "horizon": 2, "members": 2, "width": 4, "components": 2, "lags": 2}
+MIXED = spaces.Dict(
+    [
+        ("level", spaces.Box(-np.inf, np.inf, (2,), np.float32)),
+        ("mode", spaces.Discrete(3, start=-1)),
+        ("count", spaces.Box(0, 9, (1,), np.int64)),
+    ]
+)
+
+
+def rollouts(data="plain"):
+    """Three episodes of a driven, noisy oscillator, as one of the kinds of data in `CASES`."""
+    rng = np.random.default_rng(0)
+    push, x = rng.uniform(-1, 1, (3, 24, 1)), rng.normal(size=(3, 25, 2))
+    for t in range(24):
+        x[:, t + 1] = x[:, t] @ [[0.9, 0.3], [-0.3, 0.9]] + 0.3 * push[:, t] + 0.05 * x[:, t + 1]
+    rewards, ends = -np.abs(x[:, 1:, 0]), np.arange(24) == [[23], [23], [99]]
+    if data == "free":  # float64, far from zero, with a column that never moves
+        still = np.arange(3.0)[:, None, None] * np.ones((3, 25, 1))
+        return wm.Rollouts.from_arrays(list(np.dstack([x + 1e6, still])), None)
+    if data == "plain":
+        return wm.Rollouts.from_arrays(np.float32(x), np.float32(push), rewards, ends)
+    mode, count = np.rint(x[..., 0].clip(-1, 1)), np.rint(4 + x[..., 1:]).clip(0, 9)
+    observations = [
+        dict(zip(MIXED, parts, strict=True)) for parts in zip(x, mode, count, strict=True)
+    ]
+    actions = list(np.rint(push[..., 0]).astype(int) + 2)
+    return wm.Rollouts.from_arrays(
+        observations, actions, rewards, None, MIXED, spaces.Discrete(3, start=1)
+    )
+
+
+CASES = {
+    "simplex": (wm.Simplex(width=4, memory=3), "plain", {}),
+    "router": (wm.Router(width=4, branches=3, max_branches=5, hidden=2), "plain", {"lags": 1}),
+    "gru": (wm.GRU(width=4), "mixed", {"components": 1}),
+    "companion": (wm.Simplex(width=4, memory=3, constrained=False, adaptive=True), "free", {}),
+    "moe": (
+        wm.Router(width=4, branches=2, max_branches=2, hidden=2, constraint="none"),
+        "plain",
+        {"lags": 0, "members": 1},
+    ),
+}
+
+
+@cache
+def model(name):
+    """Its weights are shaken, since a short fit leaves the core with next to no say."""
+    core, data, settings = CASES[name]
+    fitted = wm.fit(rollouts(data), core, **TINY | settings)
+    generator = torch.Generator().manual_seed(0)
+    if name == "router":
+        assert fitted.network.core.grow()
+    with torch.no_grad():
+        for weight in fitted.network.parameters():
+            weight += 0.15 * torch.randn(weight.shape, generator=generator)
+        dynamics, starts = Dynamics(fitted.network), fitted.starts
+        trace = dynamics.observe(fitted.frame.sequences(starts.observations, starts.actions))[0]
+        middle = dynamics.outcome(trace, trace.mean).logit.median()
+        fitted.network.outcome.out.weight[:, -1, 1] -= middle / 4  # half the steps terminate
+    return fitted
+
+
+def batch(name):
+    """The case's data as `simulate` takes it: observations, and actions or None."""
+    data = rollouts(CASES[name][1])
+    observations = data.observation_codec.decode(data.flat_observations.reshape(3, 25, -1))
+    if not data.action_codec.size:
+        return observations, None
+    return observations, data.action_codec.decode(data.flat_actions.reshape(3, 24, -1))
+
+
+def predictions(model, name):
+    """Figures that depend on every part of a model, as nested lists."""
+    observations, actions = batch(name)
+    codec = model.observation_codec
+    context = codec.unpack(codec.pack(observations, 2)[:, :2])
+    simulated = model.simulate(context, 4 if actions is None else actions[:, :5])
+    figures = {
+        "simulate": codec.pack(simulated, 2)[0],
+        "log_likelihood": model.log_likelihood(observations, actions)[0, :4],
+    }
+    if model.has_rewards:
+        dynamics = Dynamics(model.network)
+        state = model.starts.cold(model.frame, dynamics)
+        trace, _ = dynamics.predict(
+            state, torch.ones(*state.core.shape[:2], model.action_codec.size)
+        )
+        figures["outcome"] = torch.stack(dynamics.outcome(trace, trace.mean)).detach()[:, 0]
+    return {key: value.tolist() for key, value in figures.items()}

@@ -6,6 +6,7 @@ from worldmodel.data.collecting import collect
 from worldmodel.data.notices import DataWarning
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
+from worldmodel.export.step import export_onnx
 from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.fit import fit
 from worldmodel.imagination.envs import ImaginedEnv, ImaginedVectorEnv
@@ -30,6 +31,7 @@ __all__ = [
     "Simplex",
     "WorldModel",
     "collect",
+    "export_onnx",
     "fit",
     "load",
     "stability",

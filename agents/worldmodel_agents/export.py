@@ -1,0 +1,102 @@
+"""A run's deterministic policy as an ONNX graph, from real observations to real actions."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from worldmodel.errors import InputError
+from worldmodel.export.columns import Columns
+from worldmodel.export.edge import Edge
+from worldmodel.export.graph import write_graph
+from worldmodel.imagination.tracking import follow, latent
+from worldmodel.storage import PathLike
+from worldmodel_agents.isolation import isolated
+from worldmodel_agents.run import Run
+
+
+class _Policy(nn.Module):
+    """SB3's `predict` and the adapter around it."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.policy, self.adapter = run.policy.policy, run.agent.adapter
+        self.observations = Columns(self.adapter.observations)
+        self.actions = Columns(self.adapter.actions)
+        space = self.policy.action_space
+        self._ends = None
+        if isinstance(space, spaces.Box) and self.policy.squash_output:
+            self._ends = [self.actions.constant(end.ravel()) for end in (space.low, space.high)]
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        packed = inputs["observation"]
+        if self.adapter.keeps_observations:
+            seen = _shaped(packed, self.policy.observation_space)
+        else:
+            seen = self.observations.expand(packed).float()
+        chosen = self.policy._predict(seen, deterministic=True)
+        chosen = chosen.reshape(-1, self.actions.count).to(self.actions.dtype)
+        if self._ends is not None:
+            chosen = torch.lerp(self._ends[0], self._ends[1], (chosen + 1) / 2)
+        elif not isinstance(self.policy.action_space, spaces.Box):
+            chosen = chosen + self.actions.low
+        return self.actions.confine(chosen)
+
+
+def _shaped(packed: Tensor, space: spaces.Space) -> Any:
+    """Packed rows as the batch that SB3 expects of a space that it takes as it is."""
+    if not isinstance(space, spaces.Dict):
+        return packed.reshape(-1, *(space.shape or ()))
+    parts = packed.split([torch.Size(part.shape or ()).numel() for part in space.values()], 1)
+    return {key: _shaped(part, space[key]) for key, part in zip(space.keys(), parts, strict=True)}
+
+
+class _Remembering(nn.Module):
+    """A row of state holds a 1 once its episode has begun, the last action and a `State`."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        # `follow` takes differences of normalised observations, so they must round as in NumPy.
+        self.policy, self.edge = _Policy(run), Edge(run.model.to("cpu"), torch.float64)
+        self._sizes = [1, self.edge.network.action_size, self.edge.state_size]
+        self.blank = torch.zeros(2, sum(self._sizes))
+
+    def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        edge, dynamics = self.edge, self.edge.dynamics
+        begun, taken, rows = inputs["state"].split(self._sizes, 1)
+        x = edge.normalise(edge.observations.expand(inputs["observation"]))
+        alone = F.pad(x, (0, edge.history_size - edge.network.size))
+        cold = dynamics.start(edge.fill(alone, torch.zeros_like(begun)))
+        warm = follow(dynamics, edge.from_rows(rows), taken, x)
+        rows = torch.where(begun == 0, edge.to_rows(cold), edge.to_rows(warm))
+        action = self.policy({"observation": latent(edge.network, edge.from_rows(rows))})
+        return action, torch.cat([torch.ones_like(begun), edge.normalise_actions(action), rows], 1)
+
+
+def export_onnx(run: Run, path: PathLike, overwrite: bool = False) -> None:
+    """Write a run's deterministic policy as an ONNX file, which runs without this package.
+
+    It maps `observation` to `action`. A policy with memory also takes `state`, which is zeros at
+    the start of an episode, and gives `next_state`.
+    """
+    if not isinstance(run, Run):
+        raise InputError(f"Can't export a {type(run).__name__}. Give a run from train or load_run.")
+    policy, model, device = run.policy.policy, run.model, run.policy.device
+    if type(policy).predict is not BasePolicy.predict:
+        raise InputError(
+            f"{type(run.policy).__name__} chooses its actions in a way of its own, which can't be "
+            "exported. Train with one of SB3's own algorithms."
+        )
+    inputs, outputs = {"observation": Columns(model.observation_codec).example()}, ["action"]
+    module = _Policy(run) if run.agent.memory is None else _Remembering(run)
+    if isinstance(module, _Remembering):
+        inputs["state"], outputs = module.blank, ["action", "next_state"]
+    with isolated(0):  # it also switches off the distributions' checks, which can't be traced
+        try:
+            policy.cpu()
+            write_graph(module, inputs, outputs, model, path, overwrite)
+        finally:
+            policy.to(device)

@@ -1,0 +1,58 @@
+"""What lies between a graph's rows and the network: units, cold starts and the state's layout."""
+
+from dataclasses import fields, replace
+
+import torch
+from torch import Tensor, nn
+
+from worldmodel.export.columns import Columns
+from worldmodel.model.model import WorldModel
+from worldmodel.model.network import Dynamics, State
+
+
+class Edge(nn.Module):
+    """A model's NumPy parts as tensors. `precision` is the type in which units are converted."""
+
+    @torch.no_grad()
+    def __init__(self, model: WorldModel, precision: torch.dtype) -> None:
+        super().__init__()
+        frame = model.frame
+        self.network, self.dynamics = model.network, Dynamics(model.network)
+        self.observations = Columns(model.observation_codec)
+        self.actions = Columns(model.action_codec)
+        self.precision = precision
+        tensors = {
+            field.name: torch.tensor(getattr(frame.scales, field.name), dtype=precision)
+            for field in fields(frame.scales)
+        }
+        self.scales = replace(frame.scales, **tensors)  # type: ignore[arg-type]
+        self._backcast = frame.floats(frame.backcast)
+        history, core = model.starts.cold(frame, self.dynamics)
+        self._core_shape = core[:, 0].shape
+        self.history_size = history.shape[-1]
+        self.state_size = self.history_size + core[:, 0].numel()
+
+    def normalise(self, flat: Tensor) -> Tensor:
+        return self.scales.normalise(flat.to(self.precision)).float()  # type: ignore[arg-type,attr-defined]
+
+    def normalise_actions(self, packed: Tensor) -> Tensor:
+        flat = self.actions.expand(packed).to(self.precision)
+        return self.scales.normalise_actions(flat).float()  # type: ignore[arg-type,attr-defined]
+
+    def fill(self, history: Tensor, age: Tensor) -> Tensor:
+        """Guess the lags that lie before the start of episodes `age` `(B, 1)` steps old."""
+        lags = self.network.lags
+        if not lags:
+            return history
+        maps = self._backcast.index_select(0, age[:, 0].long().clamp(max=lags - 1))
+        guessed = torch.baddbmm(maps[:, -1:], history[:, None], maps[:, :-1])[:, 0]
+        return torch.where(age < lags, guessed, history)
+
+    def to_rows(self, state: State) -> Tensor:
+        """`(B, state_size)`: the history, which the members share, then each member's core."""
+        return torch.cat([state.history[0], state.core.transpose(0, 1).flatten(1)], 1)
+
+    def from_rows(self, rows: Tensor) -> State:
+        history, core = rows.tensor_split([self.history_size], 1)
+        core = core.unflatten(1, self._core_shape).transpose(0, 1)
+        return State(history.expand(self.network.members, -1, -1), core)

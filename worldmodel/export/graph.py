@@ -1,0 +1,62 @@
+"""Traces a module on batches of rows, and writes it as one ONNX file."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from worldmodel import storage
+from worldmodel.errors import InputError
+from worldmodel.model.model import WorldModel
+
+OPSET = 18
+
+
+def write_graph(
+    module: nn.Module,
+    inputs: dict[str, Tensor],
+    outputs: list[str],
+    model: WorldModel,
+    path: storage.PathLike,
+    overwrite: bool,
+) -> None:
+    """`module` takes the dict `inputs`. `model` gives the names of the columns."""
+    if importlib.util.find_spec("onnxscript") is None:
+        raise InputError("Exporting needs ONNX: pip install 'worldmodel[onnx]'.")
+    if Path(path).exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or ask to overwrite it.")
+    # The exporter reports on its own internals, such as the absence of torchvision.
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    try:
+        log.setLevel(logging.ERROR)
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module.eval(),
+                (inputs, {}),
+                input_names=list(inputs),
+                output_names=outputs,
+                dynamic_shapes=({name: {0: "batch"} for name in inputs},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(
+            f"torch can't export this network to ONNX: {reason} Use plain tensor operations in it."
+        ) from error
+    finally:
+        log.setLevel(level)
+    assert program is not None
+    program.model.graph.metadata_props.clear()
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    for name, codec in (("observation", model.observation_codec), ("action", model.action_codec)):
+        program.model.metadata_props[name] = json.dumps(codec.elements)
+    with storage.atomic(path) as draft:
+        draft.write_bytes(program.model_proto.SerializeToString())

@@ -1,0 +1,1 @@
+"""Grids of training runs, on local processes or a Ray cluster."""

@@ -1,0 +1,93 @@
+"""`sweep`: from a grid to its results, tables and page."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from worldmodel import storage
+from worldmodel.cores import CoreSettings
+from worldmodel.errors import InputError
+from worldmodel.reports import write_text
+from worldmodel.settings import require_count
+from worldmodel_agents.sweeps.grid import Trial, expand
+from worldmodel_agents.sweeps.outputs import write_tables, write_tensorboard
+from worldmodel_agents.sweeps.page import write_sweep_page
+from worldmodel_agents.sweeps.summary import Sweep
+from worldmodel_agents.sweeps.trial import Result
+from worldmodel_agents.sweeps.workers import run_all
+
+MAX_WORKERS = 4096
+
+_MARKER = ".worldmodel-sweep"
+
+
+def sweep(
+    envs: str | Iterable[str],
+    out: storage.PathLike,
+    cores: str | CoreSettings | Iterable[str | CoreSettings] = ("simplex",),
+    seeds: int | Iterable[int] = 5,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    workers: int | None = None,
+    ray_address: str | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Sweep:
+    """Run `train` for every combination of environment, core, grid values and seed.
+
+    Trials that have finished in `out` are skipped, and the others go on from where they stopped.
+    A trial that fails is listed in the result's `failed`, and doesn't stop the rest.
+
+    Args:
+        envs: Ids, or `module:Name` for your own.
+        out: A new or empty folder, or that of an earlier sweep.
+        cores: As `core` in `fit`.
+        seeds: The seeds, or how many to take from 0 up.
+        grid: From keywords of `train` to the values to try. A dotted name reaches inside one, as
+            in "fit_kwargs.updates", "env_kwargs.g" or "core.memory".
+        workers: How many trials run at once. None takes every CPU, here or in the cluster.
+        ray_address: The address of a running Ray cluster. None uses local processes.
+        progress: Whether to show a bar. By default it shows on a terminal.
+        **settings: Keywords of `train` that all trials share.
+    """
+    trials = expand(envs, cores, seeds, {} if grid is None else grid, settings)
+    if workers is not None:
+        require_count("workers", workers, 1, MAX_WORKERS)
+    folder = Path(out).resolve()
+    if not (folder / _MARKER).exists() and not storage.vacant(folder):
+        raise InputError(f"{out} is in use, and holds no sweep. Choose a new or empty folder.")
+    with storage.locked(out):
+        write_text(folder / _MARKER, "", overwrite=True)
+        done = _complete(trials, folder, workers, ray_address, progress)
+        with storage.writing(out):
+            write_tables(done)
+            write_sweep_page(done)
+            write_tensorboard(done)
+    return done
+
+
+def _complete(
+    trials: list[Trial],
+    folder: Path,
+    workers: int | None,
+    ray_address: str | None,
+    progress: bool | None,
+) -> Sweep:
+    results = {trial.name: done for trial in trials if (done := Result.finished(trial, folder))}
+    pending = [trial for trial in trials if trial.name not in results]
+    skipped, hidden = len(results), None if progress is None else not progress
+    if pending:
+        with (
+            tqdm(total=len(trials), initial=skipped, unit="trial", disable=hidden) as bar,
+            closing(run_all(pending, folder / "runs", workers, ray_address)) as ending,
+        ):
+            for result in ending:
+                result.save(folder)
+                results[result.trial.name] = result
+                if result.error and not bar.disable:
+                    bar.write(f"Failed: {result.trial.name}: {result.error}", file=bar.fp)
+                bar.update()
+    return Sweep(folder, [results[trial.name] for trial in trials], skipped)

@@ -19,7 +19,6 @@ from worldmodel.analysis.verdict import Evidence, judge
 from worldmodel.analysis.windows import Windows, draw_windows, index
 from worldmodel.cores import RouterCore
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.data.spaces import Codec
 from worldmodel.errors import InputError
 from worldmodel.fitting.record import Record
 from worldmodel.model.model import WorldModel
@@ -123,24 +122,8 @@ def _require_match(model: WorldModel, rollouts: Rollouts) -> None:
         or not rollouts.steps
     ):
         raise InputError("stability needs a WorldModel, then Rollouts with at least one step.")
-    for ours, theirs in (
-        (model.observation_codec, rollouts.observation_codec),
-        (model.action_codec, rollouts.action_codec),
-    ):
-        # A Box's bounds and type may differ: in a table they are only what that file reached.
-        if _layout(ours) != _layout(theirs):
-            spaces = " ".join(f"{ours.space}, but the data's is {theirs.space}".split())
-            raise InputError(f"The model's {ours.role} space is {spaces}. Use data of its system.")
-        named = all(c.names != Codec(c.space, role=c.role).names for c in (ours, theirs))
-        if named and ours.names != theirs.names:
-            raise InputError(
-                f"The model's {ours.role} columns are {ours.names}, but the data's are "
-                f"{theirs.names}. Give them the same names and order."
-            )
-
-
-def _layout(codec: Codec) -> tuple[object, ...]:
-    return codec.one_hot, Codec(codec.space, role=codec.role).names
+    model.observation_codec.require_like(rollouts.observation_codec)
+    model.action_codec.require_like(rollouts.action_codec)
 
 
 def _windows(

@@ -23,7 +23,7 @@ class FitSettings:
     batch: int = 32
     """The number of windows in an update."""
     learning_rate: float = 0.015
-    prior: float = 0.0
+    prior: float = 0.15
     """The strength of a Gaussian prior on the weights. More or cleaner data outweigh it."""
     holdout: float = 0.1
     """The share of the steps that each member holds out for early stopping."""
@@ -43,7 +43,7 @@ class FitSettings:
 EFFORTS = {
     "quick": FitSettings(updates=500, horizon=8),
     "normal": FitSettings(updates=1500, horizon=32),
-    "thorough": FitSettings(updates=2500, horizon=96, batch=128),
+    "thorough": FitSettings(updates=1600, horizon=96, batch=128),
 }
 """For 10,000 steps of data. The updates scale with the square root of the steps."""
 

@@ -51,9 +51,13 @@ def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int
     lagged = np.minimum(linear, np.r_[markov, errors(curved(1), widths[1:])])
     if markov <= min(linear.min(), 0.05):  # the observation is the state
         return 0
-    if lagged.min() < 0.9 * linear.min():  # on a curved system, lags also stand in for curvature
-        lagged = lagged * np.exp(_PRICE * (widths - size) / len(change))
-    return candidates[int(np.argmax(lagged <= 1.01 * lagged.min()))]
+    plain, priced = (
+        candidates[int(np.argmax(scores <= 1.01 * scores.min()))]
+        for scores in (lagged, lagged * np.exp(_PRICE * (widths - size) / len(change)))
+    )
+    # On a curved system, spare lags only stand in for curvature, unless they have noise to average.
+    is_curved, is_noisy = lagged.min() < 0.9 * linear.min(), lagged.min() > 0.1
+    return priced if is_curved and not (priced and is_noisy) else plain
 
 
 def _nested_errors(features: np.ndarray, targets: np.ndarray, widths: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ class Record:
 
         folds = round(1 / holdout) if holdout else 0
         self._folds = folds if self.steps >= 3 * folds else 0
-        self._block = int(np.clip(self.steps // max(folds, 1), 1, 256))
+        self._block = int(np.clip(self.steps // max(4 * folds, 1), 1, 256))
         self._fold_of_member = (np.arange(members) * max(folds // members, 1) + 1) % max(folds, 1)
 
     def usual_length(self) -> int:

@@ -59,4 +59,4 @@ class Scales:
 
     def denormalise_rewards(self, rewards: np.ndarray) -> np.ndarray:
         centre, spread, low, high = self.reward
-        return np.clip(rewards * spread + centre, low, high)
+        return (rewards * spread + centre).clip(low, high)

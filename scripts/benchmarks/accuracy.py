@@ -1,0 +1,175 @@
+"""Prediction error of default fits on generated systems, beside a conventional GRU."""
+
+import time
+from functools import cache, partial
+from statistics import geometric_mean, median
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from conventional import ConventionalGRU
+from figures import Results, short, write_table
+from numpy.lib.stride_tricks import sliding_window_view
+
+import worldmodel as wm
+from worldmodel_envs import ENV_IDS
+
+CELL, EPIDEMIC, *SWITCHING = ENV_IDS
+STEPS, CONTEXT, HORIZON = 10_000, 32, 50
+CORES = ("simplex", "router", "gru")
+
+
+class DelayedPlant(gym.Env):
+    """A stiffening spring, whose position is observed and whose input arrives 12 steps late."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.position, self.speed, self.queue = self.np_random.uniform(-1, 1, 1), 0.0, [0.0] * 12
+        return self.position, {}
+
+    def step(self, action: Any) -> Any:
+        self.queue.append(float(action[0]))
+        force = self.queue.pop(0) - self.position - self.position**3
+        self.speed = 0.85 * self.speed + 0.3 * force
+        self.position = self.position + 0.3 * self.speed
+        return self.position, 0.0, False, False, {}
+
+
+SYSTEMS = {
+    "FitzHugh-Nagumo": partial(gym.make, CELL),
+    "FitzHugh-Nagumo, voltage only": partial(gym.make, CELL, voltage_only=True),
+    "SIR": partial(gym.make, EPIDEMIC),
+    "SIR, reported 7 days late": partial(gym.make, EPIDEMIC, delay=7),
+    "Plant with a 12-step delay": lambda: gym.wrappers.TimeLimit(DelayedPlant(), 200),
+}
+
+
+@cache
+def data(system: str, seed: int) -> tuple[wm.Rollouts, wm.Rollouts]:
+    """Steps to fit on, and others to test on."""
+    make = SYSTEMS[system]
+    return wm.collect(make, STEPS, seed=seed), wm.collect(make, STEPS // 2, seed=1000 + seed)
+
+
+def error(model: Any, test: wm.Rollouts, horizon: int = HORIZON) -> float:
+    """The RMSE over `horizon` free steps, in standard deviations of each column."""
+
+    def windows(name: str, length: int) -> np.ndarray:
+        cut = (sliding_window_view(getattr(e, name), length, 0)[::25].swapaxes(1, 2) for e in test)
+        return np.concatenate(list(cut))
+
+    real = windows("observations", CONTEXT + horizon)
+    predicted = model.simulate(real[:, :CONTEXT], windows("actions", CONTEXT + horizon - 1))
+    errors = (predicted - real[:, CONTEXT:]) / test.flat_observations.std(0)
+    return short(np.sqrt(np.square(errors).mean()))
+
+
+def timed_fit(rollouts: wm.Rollouts, *arguments: Any, **settings: Any) -> tuple[Any, float]:
+    began = time.process_time()
+    return wm.fit(rollouts, *arguments, **settings), short(time.process_time() - began)
+
+
+def diverged(model: wm.WorldModel, test: wm.Rollouts) -> float:
+    """The share of free runs of 100,000 steps that diverge."""
+    return float(wm.stability(model, test, runs=8, horizon=HORIZON, windows=16)["diverged"])
+
+
+def ours(system: str, core: str, seed: int) -> dict[str, float]:
+    training, test = data(system, seed)
+    model, seconds = timed_fit(training, core, seed=seed)
+    result = {"error": error(model, test), "seconds": seconds}
+    if system == "FitzHugh-Nagumo":
+        long = wm.collect(partial(gym.make, CELL, max_episode_steps=1100), 8800, seed=2000 + seed)
+        result |= {"long": error(model, long, 1000), "period": period_error(model)}
+    if (core, seed) == ("simplex", 0) and system in ("FitzHugh-Nagumo", "SIR"):
+        result["diverged"] = diverged(model, test)
+    return result
+
+
+def period_error(model: wm.WorldModel) -> float:
+    """The relative error in the cell's period, with no stimulus."""
+    idle = wm.collect(gym.make(CELL, max_episode_steps=2000), 2000, lambda _: np.zeros(1), 0)[0]
+    predicted = model.simulate(idle.observations[None, :1], idle.actions[None])[0]
+
+    def period(voltage: np.ndarray) -> float:
+        rises = np.flatnonzero((voltage[:-1] < 0) & (voltage[1:] >= 0))
+        return np.diff(rises - voltage[rises] / np.diff(voltage)[rises])[1:].mean()
+
+    return short(abs(period(predicted[:, 0]) / period(idle.observations[:, 0]) - 1))
+
+
+def conventional(system: str, seconds: float, seed: int) -> dict[str, Any]:
+    """Its error, and the time of our first fit, doubling the updates, that does as well."""
+    training, test = data(system, seed)
+    torch.manual_seed(seed)
+    baseline = ConventionalGRU(training)
+    baseline.fit(seconds)
+    result: dict[str, Any] = {"error": error(baseline, test), "seconds": seconds, "matched": None}
+    for updates in (25, 50, 100, 200, 400, 800):
+        model, spent = timed_fit(training, effort="quick", seed=seed, updates=updates)
+        if error(model, test) <= result["error"]:
+            return result | {"matched": spent}
+    return result
+
+
+def likelihood(env_id: str, seed: int) -> dict[str, float]:
+    """The router's gap to the exact filter, in nats a step."""
+    training, test = wm.collect(env_id, 20_000, seed=seed), wm.collect(env_id, 40_000, seed=1000)
+    model, seconds = timed_fit(training, "router", seed=seed)
+    episodes = np.stack([e.observations for e in test]), np.stack([e.actions for e in test])
+    exact: Any = gym.make(env_id).unwrapped
+    gap = (exact.log_likelihood(*episodes) - model.log_likelihood(*episodes)).ravel()
+    modes = np.asarray(test.flat_modes)
+    rare = modes == np.bincount(modes).argmin()
+    result = {"gap": short(gap.mean()), "rare": short(gap[rare].mean()), "seconds": seconds}
+    if seed == 0:
+        result["diverged"] = diverged(wm.fit(training, seed=seed), test[:20])
+    return result
+
+
+def main(seeds: int = 3) -> None:
+    """Measure what docs/results/accuracy.json lacks, and rewrite the tables."""
+    torch.set_num_threads(1)
+    results = Results("accuracy")
+    for seed in range(seeds):
+        for system in SYSTEMS:
+            fits = [results.get(f"{system}/{c}/{seed}", ours, system, c, seed) for c in CORES]
+            longest = max(fit["seconds"] for fit in fits)
+            results.get(f"{system}/conventional/{seed}", conventional, system, longest, seed)
+        for env_id in SWITCHING:
+            results.get(f"{env_id}/router/{seed}", likelihood, env_id, seed)
+
+    def usual(system: str, method: str, figure: str) -> float:
+        runs = (results.values[f"{system}/{method}/{seed}"] for seed in range(seeds))
+        return median(run[figure] or np.inf for run in runs)
+
+    methods, cell = (*CORES, "conventional"), "FitzHugh-Nagumo"
+    rows: list[list[Any]] = [[s, *(usual(s, m, "error") for m in methods)] for s in SYSTEMS]
+    rows.append(["**Geometric mean**", *map(geometric_mean, list(zip(*rows, strict=True))[1:])])
+    rows.append(["Seconds, most", *(max(usual(s, m, "seconds") for s in SYSTEMS) for m in methods)])
+    rows.append([f"{cell}, 1,000 steps", *(usual(cell, core, "long") for core in CORES), ""])
+    rows.append([f"{cell}, period, %", *(100 * usual(cell, c, "period") for c in CORES), ""])
+    write_table("accuracy", ["", "Simplex", "Router", "Our GRU core", "Conventional GRU"], rows)
+
+    times = {s: [usual(s, "conventional", key) for key in ("seconds", "matched")] for s in SYSTEMS}
+    rows = [[system, theirs, own, theirs / own] for system, (theirs, own) in times.items()]
+    rows.append(["**Geometric mean**", "", "", geometric_mean(row[3] for row in rows)])
+    write_table("matching", ["", "Conventional GRU, s", "`fit`, s", "Times faster"], rows)
+
+    rows = [
+        [e, *(usual(e, "router", key) for key in ("gap", "rare", "seconds"))] for e in SWITCHING
+    ]
+    write_table("likelihood", ["", "All steps", "Rare-mode steps", "Seconds"], rows)
+    checked = {k.rsplit("/", 2)[0]: v for k, v in results.values.items() if "diverged" in v}
+    write_table(
+        "divergence", ["", "Diverged"], [[k, f"{v['diverged']:.0%}"] for k, v in checked.items()]
+    )
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -258,7 +258,8 @@ def _replace(target: Path, draft: Path, kind: str) -> None:
         if not target.exists():
             previous.rename(target)
         raise
-    shutil.rmtree(previous)
+    with drafting(target) as spent:  # a half-removed copy must never pass for the folder
+        previous.rename(spent)
 
 
 def _checksum(header: dict[str, Any], array_file: Path) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from worldmodel import storage
+from worldmodel.data.recording import DeadEnd
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.errors import InputError
 from worldmodel.model.files import load
 from worldmodel.model.model import WorldModel
 from worldmodel_agents import algorithm_state, trees
@@ -54,7 +54,7 @@ def restore(folder: Path, loop: Loop, collector: RunCollector) -> tuple[State, b
     path = folder / f"round-{max(rounds)}"
     header, arrays = storage.read(path, _KIND)
     if collector.stored < header["real_steps"]:
-        raise InputError(
+        raise DeadEnd(
             f"{path} was trained on {header['real_steps']} real steps, but the run's rollouts hold "
             f"{collector.stored}. Restore them."
         )

@@ -23,7 +23,10 @@ def isolated(seed: int) -> Iterator[None]:
     try:
         torch.set_num_threads(1)
         Distribution.set_default_validate_args(False)
-        with Generators(seed).lent(), torch.enable_grad():
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+        with torch.random.fork_rng(gpus), Generators(seed).lent(), torch.enable_grad():
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu].manual_seed(seed % 2**63)
             yield
     finally:
         torch.set_num_threads(threads)

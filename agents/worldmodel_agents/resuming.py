@@ -12,6 +12,10 @@ from worldmodel.data.journal import Journal
 from worldmodel.data.notices import warn
 
 _OUTCOME = ("observation", "reward", "terminated", "ended")
+_DIVERGED = (
+    "the environment did not repeat its unfinished episode from the same seed, so the run goes on "
+    "in a new one; all steps are kept, but the result will differ from an uninterrupted run's"
+)
 
 
 class RunCollector(Collector):
@@ -40,7 +44,7 @@ class RunCollector(Collector):
     def rejoin(self, report: Callable[[int, bool], None]) -> None:
         """Go on with the last stored episode, if it is unfinished, when a new step is needed.
 
-        `report` then gets the number of steps that were taken twice, and whether it worked.
+        `report` then gets the number of steps that were taken twice, and whether they diverged.
         """
         if self.stored and not self._journal.rows["ended"][-1]:
             self._rejoined = report
@@ -54,7 +58,7 @@ class RunCollector(Collector):
             self._rehearse(known)
         if self._rejoined is not None and self.stored < self._wanted:
             report, self._rejoined = self._rejoined, None
-            report(*self._repeat_last_episode())
+            self._repeat_last_episode(report)
         super()._advance(known)
 
     def _rehearse(self, known: int) -> None:
@@ -63,25 +67,28 @@ class RunCollector(Collector):
         for before in np.flatnonzero(rows["is_step"])[known : self._wanted] - 1:
             self._actor(self._member(rows["observation"][before]), ~rows["is_step"][[before]])
 
-    def _repeat_last_episode(self) -> tuple[int, bool]:
+    def _repeat_last_episode(self, report: Callable[[int, bool], None]) -> None:
         """An action is sent again only after exactly the history in which it was chosen."""
         journal, again = self._journal, Journal(self.observation_codec, self.action_codec)
         number = journal.episodes - 1
         stored = journal.rows[journal.rows["episode"] == number]
         self._episodes = np.array([number])
+
+        def matches() -> bool:
+            return all(np.array_equal(again.rows[-1][k], stored[again.steps][k]) for k in _OUTCOME)
+
         again.begin(self._open(self._first_seed + number))
-        while all(np.array_equal(again.rows[-1][k], stored[again.steps][k]) for k in _OUTCOME):
-            if again.steps == len(stored) - 1:
-                return again.steps, True
-            again.add(1, 0, *self._send(stored["action"][again.steps + 1]))
-        again.rows["episode"] = self._episodes[0] = number + 1
-        journal.extend(again.rows)
-        self._starts = np.ones(1, bool)
-        warn(
-            "the environment did not repeat its unfinished episode from the same seed, so the run "
-            "goes on in a new one; all steps are kept, but it will differ from an uninterrupted run"
-        )
-        return 0, False
+        try:
+            while matches() and again.steps < len(stored) - 1:
+                again.add(1, 0, *self._send(stored["action"][again.steps + 1]))
+        finally:
+            if diverged := not matches():
+                again.rows["episode"] = self._episodes[0] = number + 1
+                journal.extend(again.rows)
+            report(0 if diverged else again.steps, diverged)
+        if diverged:
+            self._starts = np.ones(1, bool)
+            warn(_DIVERGED)
 
     def _reset(self) -> None:
         self._seed = self._first_seed + self._journal.episodes

@@ -22,6 +22,7 @@ from worldmodel.model.model import WorldModel
 from worldmodel.reports import json_text, write_text
 from worldmodel_agents.adapter import adapt, make_single
 from worldmodel_agents.agent import Agent
+from worldmodel_agents.algorithm_state import require_finite
 from worldmodel_agents.description import restore
 from worldmodel_agents.evaluation import Evaluation
 from worldmodel_agents.isolation import isolated
@@ -125,6 +126,7 @@ def conclude(run: Run, seconds: float) -> None:
 
 def write_agent(run: Run, folder: Path) -> None:
     """Write all that `load_run` needs, and SB3's own file."""
+    require_finite(run.policy)
     run.model.save(folder / "model")
     weights = {name: value.cpu().numpy() for name, value in run.policy.policy.state_dict().items()}
     storage.write(folder / "weights", "policy", {"settings": run.metrics["settings"]}, weights)

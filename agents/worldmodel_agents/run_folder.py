@@ -67,8 +67,8 @@ class RunFolder:
         entry = {"real_steps": collector.stored, "repeated_steps": 0, "diverged": False}
         self._update(resumes=[*self.record["resumes"], entry])
 
-        def report(repeated_steps: int, matched: bool) -> None:
-            entry.update(repeated_steps=repeated_steps, diverged=not matched)
+        def report(repeated_steps: int, diverged: bool) -> None:
+            entry.update(repeated_steps=repeated_steps, diverged=diverged)
             self._update()
 
         # A run that is extended has no uninterrupted twin to match, so it repeats nothing.

@@ -57,13 +57,13 @@ def train(
         env: An id (also `module:Id`), an `Env`, or a function that makes one.
         real_steps: The budget. Evaluation episodes come on top, and inform nothing.
         seed: The same seed gives the same run. None draws one, which the metrics record.
-        algo: "sac", "td3", "ddpg", "ppo", "a2c", "dqn" or an SB3 class. None suits the actions.
+        algo: An SB3 or sb3-contrib name, such as "sac", or class. None suits the actions.
         core: As in `fit`.
         eval_episodes: Deterministic real episodes at the end. 0 runs none.
         out: A new or empty folder for each real step, each round's checkpoint and the results.
         env_kwargs: For making the environment.
         resume: Go on with the run in `out`, if there is one. A larger `real_steps` extends it.
-        rounds: How often to collect, fit and train. None follows the budget.
+        rounds: How often to collect, fit and train. None takes up to 10, by the budget.
         eval_seed: The first evaluation episode's reset seed.
         eval_max_steps: As `max_steps` in `evaluate`.
         progress: Whether to show a bar. By default it shows on a terminal.
@@ -131,7 +131,10 @@ def train(
                         env_kwargs=env_kwargs,
                     )
                     run.held_out = run.evaluation.rollouts
-                _imagine(run, loop, eval_max_steps)
+                length = eval_max_steps or (None if run.held_out else loop.episode_length())
+                run.imagined = evaluate_imagined(
+                    run, run.model, seed=seed, max_steps=length, like=run.held_out
+                )
                 conclude(run, time.perf_counter() - started)
                 if folder is not None:
                     folder.save_results(run)
@@ -193,15 +196,3 @@ def _play(
                 folder.save_round(state, last=len(state.rounds) == len(loop.ends))
             bar.set_postfix({k: state.rounds[-1][k] for k in ("real_steps", "imagined_return")})
             bar.update()
-
-
-def _imagine(run: Run, loop: Loop, max_steps: int | None) -> None:
-    """Evaluate in imagination, over episodes like the real ones."""
-    length = loop.episode_length()
-    if run.held_out is not None and not run.held_out.terminated.all():
-        length = int(run.held_out.lengths.max())
-    elif max_steps is not None:
-        length = min(length, max_steps)
-    run.imagined = evaluate_imagined(
-        run, run.model, seed=loop.seed, max_steps=length, like=run.held_out
-    )

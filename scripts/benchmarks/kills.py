@@ -21,6 +21,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from tqdm.auto import tqdm
 
 import worldmodel as wm
 import worldmodel_agents as wa
@@ -109,7 +110,7 @@ def _train(case: str, out: Path, due: dict[str, float], clocks: dict[str, Any]) 
             os.kill(os.getpid(), signal.SIGKILL)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _FILE_EVENTS and str(out.name) in str(arguments[0]):
+        if event in _FILE_EVENTS and out.name in str(arguments[0]):
             kill_if_due("file operations")
             clocks["file operations"].value += 1
 
@@ -128,12 +129,19 @@ def _train(case: str, out: Path, due: dict[str, float], clocks: dict[str, Any]) 
     def make() -> gym.Env:
         return Counted(make_env(CASES[case]["env"], max_episode_steps=_EPISODE))
 
+    tqdm.set_lock(threading.RLock())  # a killed process would leak its own, a semaphore
     started = time.process_time()
     sys.addaudithook(audit)
     if "seconds" in due:
         threading.Thread(target=watch, daemon=True).start()
     wa.train(**SMALL | CASES[case] | {"env": make}, out=out, resume=True, progress=False)
     clocks["seconds"].value = time.process_time() - started
+
+
+def microseconds_a_step(steps: int, out: Path | None) -> float:
+    started = time.process_time()
+    wm.collect("CartPole-v1", steps, seed=0, out=out)
+    return 1e6 * (time.process_time() - started) / steps
 
 
 def main() -> None:
@@ -148,6 +156,11 @@ def main() -> None:
             for trial in trials(case, clocks, rng, Path(root)):
                 print(case, trial, flush=True)
                 results.append(trial)
+        for steps in (10_000, 100_000):
+            bare, logged = (
+                microseconds_a_step(steps, out) for out in (None, Path(root, f"{steps}"))
+            )
+            print(f"CPU µs a step over {steps:,} steps: {bare:.0f}, and {logged:.0f} with out")
     print("Kills:", dict(Counter(trial.clock for trial in results)))
     print("Identical:", sum(trial.same for trial in results), "of", len(results))
     print("Steps lost:", sum(trial.lost for trial in results))

@@ -40,3 +40,10 @@ def test_what_is_no_data(logs, tmp_path):
         open_data(tmp_path)
     with pytest.raises(InputError, match="no observation columns"):
         open_data(logs)
+
+
+def test_saved_rollouts_with_other_columns_are_not_replayed(logs, tmp_path):
+    ours = open_data(logs, observations=["y"], actions=["u"])
+    open_data(logs, observations=["u"], actions=["y"]).save(tmp_path / "swapped")
+    with pytest.raises(InputError, match=r"columns are \['y'\], but the data's are \['u'\]"):
+        open_replays(tmp_path / "swapped", 1, ours.observation_codec, ours.action_codec)

@@ -160,7 +160,7 @@ class Codec:
             )
 
     def _layout(self) -> tuple[Any, ...]:
-        return self.size, self.one_hot, self.packed_low[self._category].tolist()
+        return self.one_hot, Codec(self.space, role=self.role).names
 
     def to_json(self) -> dict[str, Any]:
         return {

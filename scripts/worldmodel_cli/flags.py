@@ -21,19 +21,23 @@ def _several(metavar: str, convert: Callable[[list[str]], Any]) -> PrimitiveCons
     return PrimitiveConstructorSpec("*", metavar, convert, lambda _: True, lambda _: [])
 
 
+def _one_or_several(words: list[str]) -> Any:
+    return literal(words[0]) if len(words) == 1 else [literal(word) for word in words]
+
+
 def read_pairs(words: list[str]) -> dict[str, Any]:
     """The values of words such as `noise=0.1`."""
     pairs = {}
     for word in words:
         key, equals, text = word.partition("=")
         key = key.replace("-", "_")
-        if not (equals and key.isidentifier()) or key in pairs:
+        if not (equals and key.replace(".", "_").isidentifier()) or key in pairs:
             raise UsageError(f"can't read {word!r}; write KEY=VALUE, once for each key")
-        pairs[key] = _literal(text)
+        pairs[key] = literal(text)
     return pairs
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     """A number, or a JSON or Python literal. Anything else is the text itself."""
     for read in (json.loads, ast.literal_eval, float):
         with suppress(ValueError, SyntaxError, TypeError):
@@ -42,9 +46,12 @@ def _literal(text: str) -> Any:
 
 
 Env = Annotated[tyro.conf.Positional[str], shown("ENV")]
+Envs = Annotated[tyro.conf.Positional[list[str]], _several("ENV...", list), shown()]
 Model = Annotated[tyro.conf.Positional[str], shown("MODEL")]
 Data = Annotated[tyro.conf.Positional[list[str]], _several("DATA...", list), shown()]
 Pairs = Annotated[dict[str, Any], _several("KEY=VALUE...", read_pairs), shown()]
+Seeds = Annotated[int | list[int], _several("N | SEED...", _one_or_several), shown()]
+Device = Annotated[str, tyro.conf.arg(metavar="DEVICE")]
 Columns = Annotated[list[str] | None, _several("COL...", list), shown()]
 Words = Annotated[list[str] | None, _several("TEXT...", list), shown()]
 Column = Annotated[str | None, shown("COL")]

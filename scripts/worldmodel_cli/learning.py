@@ -1,24 +1,61 @@
 """The flags that say how a model and a policy learn."""
 
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from worldmodel_cli.flags import Count, Pairs, shown
+from worldmodel_cli.flags import Count, Device, Number, Pairs, Switch, shown
 
 if TYPE_CHECKING:
     from worldmodel import CoreSettings
 
 
+CoreName = Literal["simplex", "router", "gru", "companion", "moe"]
+
+
 @dataclass(frozen=True)
-class Network:
+class Training:
+    """The rounds, and the real steps in them."""
+
+    real_steps: int = 1000
+    """The budget of real steps. Evaluation comes on top."""
+    env_kwargs: Pairs = field(default_factory=dict)
+    """The environment's arguments, such as g=9.81."""
+    rounds: Count = None
+    """How often to collect, fit and train. By default it follows the budget."""
+    collect_with: Annotated[Literal["policy", "planner"] | None, shown()] = None
+    """What takes the real steps once there is something to aim for."""
+    curiosity: Switch = None
+    """Exploring seeks the ensemble's disagreement. Otherwise it is random."""
+    explore: Number = None
+    """The share of the real steps that explore, even if there is something to aim for."""
+    warm_start: Switch = None
+    """Each round's model and policy go on from the last round's."""
+    eval_episodes: int = 20
+    """Deterministic real episodes at the end. 0 runs none."""
+    eval_seed: int = 1000
+    """The first evaluation episode's reset seed."""
+    eval_max_steps: Count = None
+    """Evaluation episodes are cut here. By default at the time limit, or else at 1,000."""
+
+
+@dataclass(frozen=True)
+class Fitting:
     """The world model."""
 
-    core: Literal["simplex", "router", "gru", "companion", "moe"] = "simplex"
+    fit_kwargs: Pairs = field(default_factory=dict)
+    """Finer settings of the fit, such as updates=3000 horizon=64 members=5."""
+    device: Device = "cpu"
+    """Where the model computes, such as cuda or cuda:1."""
+
+
+@dataclass(frozen=True)
+class Network(Fitting):
+    """The world model."""
+
+    core: CoreName = "simplex"
     """The recurrent core. Simplex and router come with a guarantee."""
     core_kwargs: Pairs = field(default_factory=dict)
     """The core's own settings, such as memory=16 (simplex) or s=0.9 (router)."""
-    fit_kwargs: Pairs = field(default_factory=dict)
-    """Finer settings of the fit, such as updates=3000 horizon=64 members=5."""
 
     def checked_core(self) -> "CoreSettings":
         """The core's settings. A bad setting of either kind is refused, ahead of any work."""
@@ -37,8 +74,9 @@ class Network:
 class Policy:
     """The policy, which trains in imagination."""
 
-    algo: Annotated[str | None, shown("{sac,td3,ddpg,ppo,a2c,dqn}")] = None
-    """By default SAC for continuous actions, and PPO for the others."""
+    algo: Annotated[str | None, shown("NAME")] = None
+    """One of sac, td3, ddpg, ppo, a2c and dqn, or of sb3-contrib's, such as tqc. By default SAC
+    for continuous actions, and PPO for the others."""
     algo_kwargs: Pairs = field(default_factory=dict)
     """Arguments of the Stable-Baselines3 class, such as gamma=0.99."""
     imagined_steps: Count = None
@@ -46,9 +84,23 @@ class Policy:
     num_envs: Count = None
     """Imagined environments. The default suits the algorithm."""
     horizon: Count = None
-    """The longest imagined episode that branches from a real state."""
+    """The longest imagined episode. By default it follows the model's measured accuracy."""
+    penalty: Number = None
+    """The reward lost for each unit of the ensemble's disagreement. By default it scales with the
+    rewards, and 0 turns it off."""
+    max_disagreement: Number = None
+    """Imagined episodes are cut where the ensemble disagrees by more than this."""
+    real_share: Number = None
+    """Real transitions in an off-policy algorithm's buffer, for each imagined one."""
+    memory: Switch = None
+    """The policy acts on the model's latent state. By default only if the data need it."""
 
 
-def learning_settings(network: Network, policy: Policy) -> dict[str, Any]:
-    """Keywords for `train` and `train_offline`."""
-    return asdict(policy) | {"core": network.checked_core(), "fit_kwargs": network.fit_kwargs}
+def keywords(*groups: Any) -> dict[str, Any]:
+    """The groups' settings for `train` and its like, apart from those left at their defaults."""
+    return {
+        name: value
+        for group in groups
+        for name, value in vars(group).items()
+        if name not in ("core", "core_kwargs") and value != getattr(type(group)(), name)
+    }

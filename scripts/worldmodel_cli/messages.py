@@ -20,6 +20,7 @@ def one_line(text: object) -> str:
     """Without colours or line breaks, and with settings spelt as flags."""
     plain = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(text)).split())
     plain = re.sub("`?resume=True`?", "--resume", plain)
+    plain = plain.replace("reward=function", "--reward-function")
     return re.sub(_SETTING, lambda setting: "--" + setting[1].replace("_", "-"), plain)
 
 

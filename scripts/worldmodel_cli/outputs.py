@@ -1,10 +1,14 @@
-"""Where commands write. Nothing that exists is replaced."""
+"""Where commands write, and what they print. Nothing that exists is replaced."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from worldmodel_agents import Evaluation
 
 RUNS = Path("runs")
 
@@ -41,3 +45,10 @@ def require_new_file(path: str | Path, *suffixes: str) -> None:
     if Path(path).suffix.lower() not in suffixes:
         raise InputError(f"cannot write {path}; give a name that ends in {' or '.join(suffixes)}")
     storage.require_free(path)
+
+
+def print_returns(real: "Evaluation | None", imagined: "Evaluation | None") -> None:
+    print(f"Real return:     {real or 'not measured'}")
+    print(f"Imagined return: {imagined or 'not measured'}")
+    if real and imagined:
+        print(f"Gap:             {imagined.gap(real):+.4g} (imagined minus real)")

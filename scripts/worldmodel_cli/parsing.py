@@ -56,8 +56,9 @@ def parse(arguments: Sequence[str]) -> Command:
             raise
         raise UsageError(f"{_gist(complaint.getvalue())}; see {program} --help") from None
     command = _merged(command, stored)
-    if getattr(command, "data", None) == []:
-        raise UsageError("DATA is required; give it ahead of the flags")
+    for setting, shown in (("data", "DATA"), ("envs", "ENV")):
+        if getattr(command, setting, None) == []:
+            raise UsageError(f"{shown} is required; give it ahead of the flags")
     if getattr(command, "out", None) == "":
         raise UsageError("--out is empty; give a path")
     return command

@@ -57,13 +57,14 @@ def record(command: Any, folder: Path) -> None:
     """Write the file that repeats `command` into its output folder."""
     import tomlkit
 
-    from worldmodel.reports import write_text
+    from worldmodel import storage
 
     document = {
         name: _table_or_words(value) if isinstance(value, dict) else value
         for name, value in recorded(command).items()
     }
-    write_text(folder / NAME, tomlkit.dumps(document), overwrite=True)
+    with storage.atomic(folder / NAME) as draft:
+        draft.write_text(tomlkit.dumps(document), encoding="utf-8")
 
 
 def recorded(command: Any) -> dict[str, Any]:
@@ -94,7 +95,8 @@ def _convert(value: Any, hint: Any) -> Any:
     """`value` as the type `hint`. A TypeError says what is wanted."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
-        return _convert(value, next(kind for kind in arguments if kind is not NoneType))
+        kinds = [kind for kind in arguments if kind is not NoneType]  # a list's type comes last
+        return _convert(value, kinds[-1 if isinstance(value, list) else 0])
     if origin is Literal:
         if value not in arguments:
             raise TypeError(f"one of {', '.join(map(repr, arguments))}")

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
+from PIL import Image
 
 import worldmodel as wm
 import worldmodel_agents as wa
@@ -32,9 +34,29 @@ def test_train_takes_a_new_folder_and_the_users_settings(cli, own_env):
 def test_evaluate_repeats_the_runs_own_evaluation(cli, shared):
     before, run = cli.files(shared.path("run")), wa.load_run(shared.path("run"))
     out = cli.ok("evaluate {run} --episodes 3")
-    assert f"Real return:     {run.evaluation}\n" in out and "Imagined return: " in out
+    assert f"Real return:     {run.evaluation}\n" in out and "95% interval" in out
+    assert f"Gap:             {run.imagined.mean - run.evaluation.mean:+.4g} " in out
     assert str(run.evaluation) not in cli.ok("evaluate {run} --episodes 3 --env-kwargs g=20")
     assert cli.files(shared.path("run")) == before
+
+
+def test_evaluate_films_an_episode(cli, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+    cli.ok("evaluate {run} --episodes 2 --gif film.gif")
+    with Image.open("film.gif") as film:
+        assert 5 <= film.n_frames <= 11
+
+
+def test_export_gives_the_policy_or_the_model(cli, shared):
+    cli.ok("export {run} --out policy.onnx")
+    session, seen = onnxruntime.InferenceSession("policy.onnx"), np.float32([[0.6, 0.8, -1]])
+    expected = wa.load_run(shared.path("run")).predict(seen, deterministic=True)[0]
+    found = session.run(None, {session.get_inputs()[0].name: seen})[0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    cli.ok("export {run} --part model --out step.onnx")
+    inputs = onnxruntime.InferenceSession("step.onnx").get_inputs()
+    assert "action" in {each.name for each in inputs}
 
 
 def test_collect_follows_a_policy_in_its_own_environment(cli, shared):
@@ -46,7 +68,7 @@ def test_collect_follows_a_policy_in_its_own_environment(cli, shared):
 
 
 def test_train_offline_from_logged_rewards(cli):
-    assert "real return is unknown" in cli.ok("train-offline {data} --out run {quick}")
+    assert "Real return:     not measured" in cli.ok("train-offline {data} --out run {quick}")
     assert "give one with --env" in cli.refused("evaluate run")
     assert "2 episodes" in cli.ok("evaluate run --episodes 2 --env {pendulum}")
 

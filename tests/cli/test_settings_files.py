@@ -27,6 +27,8 @@ def test_flags_override_the_file_key_by_key(cli):
     "line",
     [
         "train E --seed 3 --env-kwargs a=0.1 b=x c=true d=[1,2] e={'f':{'g':1}} h='1' i=inf",
+        "sweep A B --out s --cores gru moe --seeds [7] --grid core.width=4,8 algo=sac,td3",
+        "sweep A --out s --seeds 3 --grid fit_kwargs.lags=[None,2] --no-memory --penalty 0",
         "train E --algo-kwargs train_freq=(1,'step') policy_kwargs=None name='1'",
         'fit a.csv b\\c.csv --out m --observations ü "q" --actions --no-same-row-inputs',
     ],

@@ -3,9 +3,11 @@
 from worldmodel_cli.commands.collect import Collect
 from worldmodel_cli.commands.envs import Envs
 from worldmodel_cli.commands.evaluate import Evaluate
+from worldmodel_cli.commands.export import Export
 from worldmodel_cli.commands.fit import Fit
 from worldmodel_cli.commands.simulate import Simulate
 from worldmodel_cli.commands.stability import Stability
+from worldmodel_cli.commands.sweep import Sweep
 from worldmodel_cli.commands.train import Train
 from worldmodel_cli.commands.train_offline import TrainOffline
 
@@ -17,5 +19,7 @@ COMMANDS: dict[str, type] = {
     "fit": Fit,
     "simulate": Simulate,
     "stability": Stability,
+    "sweep": Sweep,
+    "export": Export,
     "envs": Envs,
 }

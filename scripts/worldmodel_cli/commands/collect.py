@@ -1,9 +1,9 @@
 """`worldmodel collect`."""
 
 import secrets
-from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
@@ -12,7 +12,6 @@ from worldmodel_cli.flags import Count, Env, Flag, Folder, Pairs
 from worldmodel_cli.inputs import env_kwargs_for, summary
 
 if TYPE_CHECKING:
-    from worldmodel.data.collecting import Collector
     from worldmodel_agents import Run
 
 
@@ -37,49 +36,38 @@ class Collect:
     """A run's folder, whose policy then acts. By default the actions are random."""
     deterministic: Flag = False
     """The policy takes its best action, and does not sample."""
+    resume: Flag = False
+    """Fill --out up to --steps, after the steps that it holds."""
 
     def run(self) -> None:
-        from worldmodel import storage
-        from worldmodel.data.collecting import Collector
+        import worldmodel as wm
 
         if self.deterministic and self.policy is None:
             raise UsageError("--deterministic needs a policy; give one with --policy")
-        storage.require_free(self.out)
-        run, kwargs = None, self.env_kwargs
+        env: Any = self.env
+        policy, kwargs = None, self.env_kwargs
         if self.policy is not None:
             from worldmodel_agents import load_run
+            from worldmodel_agents.evaluation import Settled
 
             run = load_run(self.policy)
+            env, policy = partial(_made_for, run, env), Settled(run, self.deterministic)
             kwargs = env_kwargs_for(run, self.env, kwargs)
         seed = secrets.randbelow(2**31) if self.seed is None else self.seed
-        with closing(Collector(self.env, seed, kwargs)) as collector:
-            try:
-                if run is None:
-                    collector.run(self.steps)
-                else:
-                    self._follow(run, collector, seed)
-            except BaseException as error:
-                if collector.steps:
-                    collector.rollouts().save(self.out)
-                    error.add_note(f"The {collector.steps} real steps are saved in {self.out}.")
-                raise
-            rollouts = collector.rollouts()
-            rollouts.save(self.out)  # before closing, which is the environment's last way to fail
-        print(f"Saved {summary(rollouts)} in {self.out}, with seed {seed}.")
+        data = wm.collect(env, self.steps, policy, seed, kwargs, out=self.out, resume=self.resume)
+        print(f"Saved {summary(data)} in {self.out}, with seed {seed}.")
 
-    def _follow(self, run: "Run", collector: "Collector", seed: int) -> None:
-        from worldmodel import InputError
-        from worldmodel_agents.evaluation import Settled
-        from worldmodel_agents.isolation import isolated
 
-        for ours, theirs in (
-            (run.model.observation_codec, collector.observation_codec),
-            (run.model.action_codec, collector.action_codec),
-        ):
-            if (ours.size, ours.one_hot) != (theirs.size, theirs.one_hot):
-                raise InputError(
-                    f"the policy's {ours.role} space is {ours.space}, but the environment's is "
-                    f"{theirs.space}; give the environment that it was trained for"
-                )
-        with isolated(seed):
-            collector.run(self.steps, Settled(run, self.deterministic))
+def _made_for(run: "Run", name: str, /, **kwargs: Any) -> Any:
+    """The environment, if it has the spaces that the policy was trained for."""
+    from worldmodel import InputError
+    from worldmodel_agents.adapter import make_single
+    from worldmodel_agents.evaluation import _actor
+
+    env = make_single(name, kwargs)
+    try:
+        _actor(run, env, True)
+    except InputError:
+        env.close()
+        raise
+    return env

@@ -6,8 +6,9 @@ from typing import Annotated
 import tyro
 
 from worldmodel_cli.errors import UsageError
-from worldmodel_cli.flags import Count, Pairs, shown
+from worldmodel_cli.flags import Count, File, Pairs, shown
 from worldmodel_cli.inputs import env_kwargs_for
+from worldmodel_cli.outputs import print_returns, require_new_file
 
 
 @dataclass(frozen=True)
@@ -29,26 +30,33 @@ class Evaluate:
     """The environment's arguments, on top of the run's own."""
     max_steps: Count = None
     """Episodes are cut here. By default as in the run's own evaluation."""
+    gif: File = None
+    """A new .gif file for a film of the first episode."""
 
     def run(self) -> None:
         import worldmodel_agents as wa
 
+        if self.gif is not None:
+            require_new_file(self.gif, ".gif")
         run = wa.load_run(self.folder)
         env, settings = self.env or run.env, run.metrics["settings"]
         if env is None:
             raise UsageError(f"{self.folder} names no environment; give one with --env")
+        max_steps = settings.get("eval_max_steps") if self.max_steps is None else self.max_steps
         real = wa.evaluate(
             run,
             env,
             self.episodes,
             self.seed,
-            max_steps=settings.get("eval_max_steps") if self.max_steps is None else self.max_steps,
+            max_steps=max_steps,
+            gif=self.gif,
             env_kwargs=env_kwargs_for(run, env, self.env_kwargs),
         )
-        print(f"Real return:     {real}")
-        if run.model.has_rewards and real.rollouts is not None:
-            cut = None if real.rollouts.terminated.all() else int(real.lengths.max())
+        imagined = None
+        if run.model.has_rewards:
             imagined = wa.evaluate_imagined(
-                run, run.model, seed=self.seed, max_steps=cut, like=real.rollouts
+                run, run.model, seed=settings["seed"], max_steps=max_steps, like=real.rollouts
             )
-            print(f"Imagined return: {imagined}")
+        print_returns(real, imagined)
+        if self.gif is not None:
+            print(f"Wrote the first episode to {self.gif}.")

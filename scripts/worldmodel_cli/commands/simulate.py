@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from worldmodel_cli.flags import Data, Model
+from worldmodel_cli.flags import Data, Device, Model
 from worldmodel_cli.inputs import open_model
 from worldmodel_cli.outputs import require_new_file
 from worldmodel_cli.tables import Table
@@ -46,6 +46,8 @@ class Simulate:
     """The random trajectories behind each interval. 0 writes no intervals."""
     seed: int = 0
     """The same seed gives the same intervals."""
+    device: Device = "cpu"
+    """Where the model computes, such as cuda or cuda:1."""
     table: Table = field(default_factory=Table)
 
     def run(self) -> None:
@@ -55,7 +57,7 @@ class Simulate:
         from worldmodel.data.table_files import PARQUET
 
         require_new_file(self.out, ".csv", ".tsv", *PARQUET)
-        model = open_model(self.model)
+        model = open_model(self.model).to(self.device)
         options = self.table.options_for(model)
         replays = open_replays(
             self.data, self.context, model.observation_codec, model.action_codec, **options

@@ -1,11 +1,17 @@
 """`worldmodel train`."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 from worldmodel_cli import settings_file
-from worldmodel_cli.flags import Count, Env, File, Folder, Pairs
-from worldmodel_cli.learning import Network, Policy, learning_settings
-from worldmodel_cli.outputs import chosen_or_new
+from worldmodel_cli.errors import UsageError
+from worldmodel_cli.flags import Env, File, Flag, Folder
+from worldmodel_cli.learning import Network, Policy, Training, keywords
+from worldmodel_cli.outputs import chosen_or_new, print_returns
 
 
 @dataclass(frozen=True)
@@ -20,46 +26,46 @@ class Train:
 
     env: Env
     """A Gymnasium id, or module:Id for your own in the current folder."""
-    real_steps: int = 1000
-    """The budget of real steps. Evaluation comes on top."""
     out: Folder = None
     """A new or empty folder for the results. By default a new one under runs/."""
     seed: int = 0
     """The same seed gives the same run."""
-    env_kwargs: Pairs = field(default_factory=dict)
-    """The environment's arguments, such as g=9.81."""
-    rounds: Count = None
-    """How often to collect, fit and train. By default it follows the budget."""
-    eval_episodes: int = 20
-    """Deterministic real episodes at the end. 0 runs none."""
-    eval_seed: int = 1000
-    """The first evaluation episode's reset seed."""
-    eval_max_steps: Count = None
-    """Evaluation episodes are cut here. By default at the time limit, or else at 1,000."""
+    resume: Flag = False
+    """Go on with the run in --out, under its own settings. A larger --real-steps extends it."""
     config: File = None
     """A TOML file of settings, under the names of these flags. Flags override it."""
+    training: Training = field(default_factory=Training)
     model: Network = field(default_factory=Network)
     policy: Policy = field(default_factory=Policy)
 
     def run(self) -> None:
+        if self.resume and self.out is None:
+            raise UsageError("--resume needs the run's folder; give it with --out")
         import worldmodel_agents as wa
 
-        with chosen_or_new(self.out, self.env) as out:
+        with chosen_or_new(self.out, self.env) as out, _saying_how_to_go_on(out):
             run = wa.train(
                 self.env,
-                real_steps=self.real_steps,
                 seed=self.seed,
                 out=out,
-                env_kwargs=self.env_kwargs,
-                rounds=self.rounds,
-                eval_episodes=self.eval_episodes,
-                eval_seed=self.eval_seed,
-                eval_max_steps=self.eval_max_steps,
-                **learning_settings(self.model, self.policy),
+                resume=self.resume,
+                on_start=partial(settings_file.record, self),
+                core=self.model.checked_core(),
+                **keywords(self.training, self.model, self.policy),
             )
-        settings_file.record(self, out)
         steps, seconds = run.metrics["real_steps"], run.metrics["seconds"]
         print(f"Trained {type(run.policy).__name__} from {steps:,} real steps in {seconds:.0f} s.")
-        print(f"Real return:     {run.evaluation or 'not measured'}")
-        print(f"Imagined return: {run.imagined}")
+        print_returns(run.evaluation, run.imagined)
         print(f"Saved in {out}. Open {out / 'report.html'} to see it at work.")
+
+
+@contextmanager
+def _saying_how_to_go_on(out: Path) -> Iterator[None]:
+    """The library says to repeat the call, but the command may have named no folder."""
+    try:
+        yield
+    except BaseException as error:
+        again = f"run: worldmodel train --out {shlex.quote(str(out))} --resume"
+        notes = getattr(error, "__notes__", [])
+        notes[:] = [note.replace("repeat with resume=True.", again) for note in notes]
+        raise

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from worldmodel_cli import settings_file
-from worldmodel_cli.flags import Data, File, Folder, Number, shown
+from worldmodel_cli.errors import UsageError
+from worldmodel_cli.flags import Data, File, Folder, shown
 from worldmodel_cli.inputs import open_rollouts
-from worldmodel_cli.learning import Network, Policy, learning_settings
-from worldmodel_cli.outputs import chosen_or_new
+from worldmodel_cli.learning import Network, Policy, keywords
+from worldmodel_cli.outputs import chosen_or_new, print_returns
 from worldmodel_cli.tables import Table
 
 
@@ -28,9 +29,6 @@ class TrainOffline:
     reward_function: Annotated[str | None, shown("MODULE:NAME")] = None
     """Used in place of logged rewards. It takes batches of observations, actions and next
     observations, and gives one reward for each."""
-    penalty: Number = None
-    """The reward lost for each unit of the model's uncertainty. By default it is set from the
-    data, and 0 turns it off."""
     seed: int = 0
     """The same seed gives the same run."""
     config: File = None
@@ -44,17 +42,22 @@ class TrainOffline:
         import worldmodel_agents as wa
         from worldmodel import storage
 
-        settings = learning_settings(self.model, self.policy)
+        core, settings = self.model.checked_core(), keywords(self.model, self.policy)
         reward = None if self.reward_function is None else _function(self.reward_function)
         with chosen_or_new(self.out, "offline") as out:
             storage.require_free(out)
             fitted = len(self.data) == 1 and storage.holds(self.data[0], "model")
+            if fitted and (self.table, self.model) != (Table(), Network(device=self.model.device)):
+                raise UsageError(
+                    f"{self.data[0]} is fitted already; leave out the table and model flags, "
+                    "or give its data"
+                )
             data = wm.load(self.data[0]) if fitted else open_rollouts(self.data, self.table)
-            run = wa.train_offline(data, reward, self.penalty, self.seed, out=out, **settings)
+            run = wa.train_offline(data, reward, seed=self.seed, core=core, out=out, **settings)
         settings_file.record(self, out)
         penalty = run.metrics["settings"]["penalty"]
         print(f"Trained {type(run.policy).__name__} offline, with a penalty of {penalty:.3g}.")
-        print(f"Imagined return: {run.imagined}. The real return is unknown.")
+        print_returns(None, run.imagined)
         print(f"Saved in {out}. Open {out / 'report.html'} to see it at work.")
 
 

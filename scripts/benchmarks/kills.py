@@ -134,7 +134,8 @@ def _train(case: str, out: Path, due: dict[str, float], clocks: dict[str, Any]) 
     sys.addaudithook(audit)
     if "seconds" in due:
         threading.Thread(target=watch, daemon=True).start()
-    wa.train(**SMALL | CASES[case] | {"env": make}, out=out, resume=True, progress=False)
+    settings = {name: value for name, value in CASES[case].items() if name != "env"}
+    wa.train(make, **SMALL | settings, out=out, resume=True, progress=False)
     clocks["seconds"].value = time.process_time() - started
 
 

@@ -1,5 +1,6 @@
 """The baseline that a practitioner would write: `torch.nn.GRU`, trained with Adam."""
 
+import copy
 import math
 import time
 
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from worldmodel import Rollouts
 
+_CONTEXT, _CHECKS = 32, 20
+
 
 class ConventionalGRU(nn.Module):
     """Reads the standardised observation and action, and predicts the observation's change.
@@ -17,7 +20,7 @@ class ConventionalGRU(nn.Module):
     0.03, and one-step against multi-step training.
     """
 
-    def __init__(self, rollouts: Rollouts, width: int = 64) -> None:
+    def __init__(self, rollouts: Rollouts, width: int = 32) -> None:
         super().__init__()
         observations = np.stack([episode.observations for episode in rollouts])
         actions = np.stack([episode.actions for episode in rollouts])
@@ -39,21 +42,26 @@ class ConventionalGRU(nn.Module):
             predicted.append(last + self.step_size * self.head(output))
         return torch.cat(predicted, 1)
 
-    def fit(self, seconds: float, rate: float = 0.01, context: int = 32, horizon: int = 16) -> None:
-        """Train for so much CPU time, with a learning rate that falls along a cosine."""
+    def fit(self, seconds: float, rate: float = 0.03, horizon: int = 1) -> None:
+        """Train for so much CPU time, and keep the weights that did best on held-out episodes."""
         optimiser, began = torch.optim.Adam(self.parameters(), fused=True), time.process_time()
-        episodes, length = self.actions.shape[:2]
-        while (progress := (time.process_time() - began) / seconds) < 1:
-            rows = torch.randint(episodes, (32, 1))
-            steps = torch.randint(length - context - horizon + 1, (32, 1))
-            steps = steps + torch.arange(context + horizon)
-            predicted = self(self.observations[rows, steps[:, :context]], self.actions[rows, steps])
-            errors = predicted - self.observations[rows, steps + 1]
+        episodes = torch.arange(len(self.actions))
+        held = self._windows(episodes[episodes % 10 == 0], 64, 50)
+        best, kept, checks, progress = math.inf, None, 0, 0.0
+        while progress < 1:
+            loss = self._error(*self._windows(episodes[episodes % 10 > 0], 32, horizon)).log()
             optimiser.zero_grad()
-            errors[:, context // 2 :].square().mean().log().backward()
+            loss.backward()
             nn.utils.clip_grad_norm_(self.parameters(), 1.0)
             optimiser.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * progress)) / 2
             optimiser.step()
+            progress = (time.process_time() - began) / seconds
+            if progress >= (checks + 1) / _CHECKS:
+                with torch.no_grad():
+                    score, checks = float(self._error(*held)), checks + 1
+                if score < best:
+                    best, kept = score, copy.deepcopy(self.state_dict())
+        self.load_state_dict(kept or self.state_dict())
 
     @torch.no_grad()
     def simulate(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -61,6 +69,15 @@ class ConventionalGRU(nn.Module):
         predicted = self(*self._standardise(observations, actions))[:, observations.shape[1] - 1 :]
         mean, deviation = self.moments[0]
         return predicted.numpy() * deviation + mean
+
+    def _windows(self, episodes: Tensor, count: int, horizon: int) -> tuple[Tensor, Tensor]:
+        rows, length = episodes[torch.randint(len(episodes), (count, 1))], _CONTEXT + horizon
+        steps = torch.randint(self.actions.shape[1] - length + 1, (count, 1)) + torch.arange(length)
+        return self.observations[rows, steps], self.actions[rows, steps[:, :-1]]
+
+    def _error(self, observations: Tensor, actions: Tensor) -> Tensor:
+        errors = self(observations[:, :_CONTEXT], actions) - observations[:, 1:]
+        return errors[:, _CONTEXT // 2 :].square().mean()
 
     def _standardise(self, *parts: np.ndarray) -> list[Tensor]:
         pairs = zip(parts, self.moments, strict=True)

@@ -30,9 +30,11 @@ class Affine(nn.Module):
         super().__init__()
         self.weight = random_weights(members, inputs + 1, outputs, gain=gain, generator=generator)
 
-    def bind(self) -> Map:
-        """The layer as a function, with its weights sliced once for use in a time loop."""
-        matrix, bias = self.weight.split([self.weight.shape[1] - 1, 1], dim=1)
+    def bind(self, mixing: Tensor | None = None) -> Map:
+        """The layer as a function of `x`, or of `x @ mixing`, ready for use in a time loop."""
+        matrix, bias = self.weight.tensor_split([-1], dim=1)
+        if mixing is not None:
+            matrix = mixing @ matrix
         return lambda x: torch.baddbmm(bias, x, matrix)
 
     def forward(self, x: Tensor) -> Tensor:

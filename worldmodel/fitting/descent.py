@@ -102,7 +102,8 @@ class Descent:
             now.usual_norm = min(0.45 * limit + 0.1 * min(norm, limit), 10 * norm + 1e-3)
             now.skipped = 0
             share = remaining * min(now.done / _WARMUP_UPDATES, 1) / 2**now.recoveries
-            self.optimiser.step(settings.learning_rate * share, settings.prior / self.objective.record.values)
+            prior = settings.prior / self.objective.record.values
+            self.optimiser.step(settings.learning_rate * share, prior)
         else:
             self._skip()
         due = now.done % max(updates // _CHECKS, 10) == 0 or now.done == now.end

@@ -27,23 +27,26 @@ class Trace(NamedTuple):
 class Mixture(NamedTuple):
     """Diagonal Gaussians over the normalised change in the observation."""
 
-    log_weights: Tensor  # (E, N, K)
+    logits: Tensor  # (E, K, N): a softmax is far faster along a long axis than across a short one
     means: Tensor  # (E, N, K, D)
     log_scales: Tensor  # (E, N, K, D)
 
     def log_density(self, change: Tensor, moves: Tensor) -> Tensor:
         """`(E, N)`, over the columns that `moves` `(D,)` marks with 1."""
         z = (change.unsqueeze(-2) - self.means) * torch.exp(-self.log_scales)
-        joint = self.log_weights - torch.addcmul(self.log_scales, z, z, value=0.5) @ moves
+        joint = (
+            self.logits.log_softmax(1).mT - torch.addcmul(self.log_scales, z, z, value=0.5) @ moves
+        )
         # The floor spares the processor subnormal numbers, which are very slow.
         joint = joint.clamp(min=joint.detach().amax(-1, keepdim=True) - 30)
         return joint.logsumexp(-1) - moves.sum() * math.log(2 * math.pi) / 2
 
     def sample(self, generator: torch.Generator) -> Tensor:
         """`(E, N, D)`."""
-        draw = torch.rand(*self.log_weights.shape[:2], 1, generator=generator).to(self.means.device)
-        picked = (self.log_weights.exp().cumsum(-1)[..., :-1] < draw).sum(-1)
-        index = picked[..., None, None].expand(-1, -1, 1, self.means.shape[-1])
+        members, rows, count, size = self.means.shape
+        draw = torch.rand(members, 1, rows, generator=generator).to(self.means.device)
+        picked = (self.logits.softmax(1).cumsum(1) < draw).sum(1).clamp(max=count - 1)
+        index = picked.view(members, rows, 1, 1).expand(-1, -1, 1, size)
         mean, log_scale = self.means.gather(2, index), self.log_scales.gather(2, index)
         noise = torch.randn(mean.shape, generator=generator).to(mean.device)
         return mean.addcmul(log_scale.exp(), noise).squeeze(2)
@@ -108,9 +111,8 @@ class DensityHead(nn.Module):
             logits, means, raw = torch.baddbmm(bias, hidden, matrix).split(self.splits, -1)
             means = torch.cat([trace.mean.detach(), means[..., shape[1] :]], -1)
             log_scales = torch.addcmul(base, raw.contiguous().sigmoid(), span)
-            return Mixture(
-                logits.log_softmax(-1), means.unflatten(-1, shape), log_scales.unflatten(-1, shape)
-            )
+            each = (*logits.shape, shape[1])
+            return Mixture(logits.mT, means.view(each), log_scales.view(each))
 
         return density
 
@@ -145,6 +147,16 @@ class OutcomeHead(nn.Module):
         self.out = Affine(members, width, 3, generator, gain=0.01)
         self.register_buffer("usual_bonus", torch.zeros(()))
 
-    def forward(self, inputs: Tensor) -> Outcome:
-        reward, logit, bonus = self.out(F.silu(self.second(F.silu(self.first(inputs))))).unbind(-1)
-        return Outcome(reward, 4 * logit - 4, reward.detach() + self.usual_bonus + bonus)
+    def bind(self, mixing: Tensor) -> Callable[[Tensor], Outcome]:
+        """The head as a function of inputs that are first multiplied by the matrix `mixing`."""
+        first, second = self.first.bind(mixing), self.second.bind()
+        weight = self.out.weight * self.usual_bonus.new_tensor([1, 4, 1])
+        matrix, bias = weight.tensor_split([-1], 1)
+        bias = bias + torch.cat([bias.new_tensor([0, -4]), self.usual_bonus.view(1)])
+
+        def outcome(inputs: Tensor) -> Outcome:
+            hidden = F.silu(second(F.silu(first(inputs))))
+            reward, logit, bonus = torch.baddbmm(bias, hidden, matrix).unbind(-1)
+            return Outcome(reward, logit, reward.detach() + bonus)
+
+        return outcome

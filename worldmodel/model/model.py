@@ -81,7 +81,7 @@ class WorldModel:
             f"observations {self.observation_space}, actions {self.action_space})"
         )
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def simulate(
         self, observations: Any, actions: Any, sample: bool = False, seed: int | None = None
     ) -> Any:
@@ -98,7 +98,7 @@ class WorldModel:
             warnings.warn("The prediction diverged, and was held at the output box.", stacklevel=3)
         return self.observation_codec.decode(predicted)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def intervals(
         self,
         observations: Any,
@@ -124,7 +124,7 @@ class WorldModel:
         low, high = np.stack(ends, 2)
         return codec.unpack(low), codec.unpack(high)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def log_likelihood(self, observations: Any, actions: Any = None) -> np.ndarray:
         """The log-density `(B, T)` of each next observation given all before it, in nats.
 
@@ -139,7 +139,7 @@ class WorldModel:
         units = np.log(network.members) + np.log(scales.change[scales.moves]).sum()
         return self._along(dynamics, observations, actions, log_density) - units
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def disagreement(self, observations: Any, actions: Any = None) -> np.ndarray:
         """The spread `(B, T)` of the members' predictions, in units of a typical step's change.
 

@@ -123,16 +123,16 @@ class Dynamics:
         self.network = network
         self.drive, self.recur = network.core.bind()
         self._hidden = network.hidden.bind()
-        self._encoder = _whitened(network.encoder.weight, network.whitening)
-        skip = _whitened(network.skip.weight * network.residual * network.bypass, network.whitening)
-        self._linear = network.linear[:, :-1] + skip[0], network.linear[:, -1:] + skip[1]
-        self._out = (network.out.weight[:, :-1] * network.residual).contiguous()
-        self._bias = self._linear[1] + network.out.weight[:, -1:] * network.residual
+        self._encoder = network.encoder.bind(network.whitening)
+        skip, out = network.skip.weight * network.bypass, network.out.weight
+        self._linear = network.linear[:, :-1] + network.whitening @ skip[:, :-1] * network.residual
+        self._out = (out[:, :-1] * network.residual).contiguous()
+        self._bias = network.linear[:, -1:] + (skip[:, -1:] + out[:, -1:]) * network.residual
         self._inverse_step = (1 / network.step_size).nan_to_num(posinf=0)
 
     def encode(self, features: Tensor) -> Tensor:
         """The core's input `u`."""
-        return F.silu(torch.baddbmm(self._encoder[1], features, self._encoder[0]))
+        return F.silu(self._encoder(features))
 
     def start(self, history: Tensor) -> State:
         """The state at a `(B, history size)` history, with nothing known before it."""
@@ -198,8 +198,15 @@ class Dynamics:
         network = self.network
         after = torch.addcmul(trace.features[..., : network.size], change, network.step_size)
         memory = trace.latent[..., : network.core.width]
-        parts = [trace.features @ network.whitening, memory, after * network.moves]
-        return network.outcome(torch.cat([*parts, change.expand_as(after) * network.moves], -1))
+        return self._outcome(
+            torch.cat([trace.features, memory, after, change.expand_as(after)], -1)
+        )
+
+    @cached_property
+    def _outcome(self) -> Callable[[Tensor], Outcome]:
+        network = self.network
+        used = torch.cat([network.moves.new_ones(network.core.width), network.moves, network.moves])
+        return network.outcome.bind(torch.block_diag(network.whitening, used.diag()))
 
     def disagreement(self, trace: Trace) -> Tensor:
         """The spread `(N,)` of the members' means, in units of a typical step's change."""
@@ -209,7 +216,7 @@ class Dynamics:
 
     def _trace(self, features: Tensor, inputs: Tensor, output: Tensor) -> Trace:
         latent = torch.cat([output, inputs], -1) if self.network.bypass else output
-        linear = torch.baddbmm(self._bias, features, self._linear[0])
+        linear = torch.baddbmm(self._bias, features, self._linear)
         # Gated units multiply their inputs, as physical laws do, and so extrapolate them better.
         gate, value = self._hidden(latent).chunk(2, -1)
         mean = torch.baddbmm(linear, F.silu(gate) * value, self._out)
@@ -219,8 +226,3 @@ class Dynamics:
 def time_major(values: Tensor) -> Tensor:
     """`(B, T, ...)` to `(T·B, ...)`, in the order of the rows of `Dynamics.observe`."""
     return values.transpose(0, 1).flatten(0, 1)
-
-
-def _whitened(weight: Tensor, whitening: Tensor) -> tuple[Tensor, Tensor]:
-    """The matrix and bias of a layer that whitens its input first."""
-    return whitening @ weight[:, :-1], weight[:, -1:]

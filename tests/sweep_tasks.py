@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -23,6 +24,11 @@ class Fragile(Homing):
         if len(self.actions) == 14 and self.trap.exists():
             if self.fault == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
+            if self.fault == "ctrl-c":  # a terminal signals the sweep and its workers alike
+                self.trap.write_text(str(os.getpid()))
+                for process in (os.getpid(), os.getppid()):
+                    os.kill(process, signal.SIGINT)
+                time.sleep(60)
             if self.fault == "raise":
                 raise RuntimeError("the <b>rig</b> tripped")
         return super().step(action)

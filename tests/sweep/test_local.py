@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import signal
 
 import pytest
 
@@ -37,6 +39,19 @@ def test_failures_spare_the_other_trials_and_a_rerun_completes_them(tmp_path, mo
     assert not second.failed and second.skipped == 1 and not run.exists()
     assert {r.metrics["real_return"] for r in second.results} == {healthy.metrics["real_return"]}
     assert "failed" not in second.page.read_text()
+
+
+def test_ctrl_c_ends_the_workers_once_their_steps_are_saved(tmp_path, request):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    (trap := tmp_path / "trap").touch()
+    options = SETTINGS | {"env_kwargs": {"trap": str(trap), "fault": "ctrl-c"}, "workers": 1}
+    with pytest.raises(KeyboardInterrupt, match="Run the same sweep again"):
+        wa.sweep("sweep_tasks:Fragile", tmp_path / "sweep", **options)
+    (saved,) = (tmp_path / "sweep").rglob("rollouts")
+    assert wm.Rollouts.load(saved).steps == 14
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(trap.read_text()), 0)
 
 
 def test_a_folder_that_is_not_free_is_refused(tmp_path):

@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 
 from worldmodel import storage
 from worldmodel.cores import CoreSettings
+from worldmodel.data.stopping import stoppable
 from worldmodel.errors import InputError
 from worldmodel.reports import write_text
 from worldmodel.settings import require_count
@@ -59,9 +60,13 @@ def sweep(
     folder = Path(out).resolve()
     if not (folder / _MARKER).exists() and not storage.vacant(folder):
         raise InputError(f"{out} is in use, and holds no sweep. Choose a new or empty folder.")
-    with storage.locked(out):
+    with stoppable(), storage.locked(out):
         write_text(folder / _MARKER, "", overwrite=True)
-        done = _complete(trials, folder, workers, ray_address, progress)
+        try:
+            done = _complete(trials, folder, workers, ray_address, progress)
+        except BaseException as error:
+            error.add_note(f"The work so far is in {out}. Run the same sweep again to go on.")
+            raise
         with storage.writing(out):
             write_tables(done)
             write_sweep_page(done)

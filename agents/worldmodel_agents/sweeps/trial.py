@@ -55,8 +55,9 @@ def run_trial(trial: Trial, folder: Path) -> Result:
     try:
         if trial.spec is not None:
             gym.registry.setdefault(trial.spec.id, trial.spec)
-        options = {"seed": trial.seed, "out": folder, "resume": True, "progress": False}
-        run = train(trial.env, **options, **trial.settings)
+        run = train(
+            trial.env, seed=trial.seed, out=folder, resume=True, progress=False, **trial.settings
+        )
     except Exception as error:
         return Result.failure(trial, error)
     return Result(trial, json.loads(json_text(run.metrics)))

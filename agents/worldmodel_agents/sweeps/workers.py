@@ -4,7 +4,9 @@ joblib's stock pools give up all their running work when one worker dies. So job
 out the trials, and each waits on a worker of its own, whose death costs only that trial.
 """
 
+import logging
 import signal
+import sys
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
@@ -19,6 +21,8 @@ from worldmodel_agents.sweeps.grid import Trial
 from worldmodel_agents.sweeps.trial import Result, pack, run_elsewhere, run_trial, unpack
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
+_IDLE_SECONDS = 30
+"""An idle worker then exits, so none is left behind by a sweep that was killed."""
 
 
 class Processes:
@@ -33,9 +37,10 @@ class Processes:
         try:
             worker = self._idle.pop()
         except IndexError:
-            # Ctrl-C would reach a worker twice: from the terminal, and from `close`.
-            deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-            self._all.append(worker := ProcessPoolExecutor(1, env=_ONE_THREAD, **deaf))
+            worker = ProcessPoolExecutor(
+                1, timeout=_IDLE_SECONDS, initializer=_handle_signals, env=_ONE_THREAD
+            )
+            self._all.append(worker)
         future = worker.submit(run_trial, trial, folder)
         if error := future.exception():
             worker.shutdown()
@@ -50,6 +55,12 @@ class Processes:
                 process.terminate()
         for worker in self._all:
             worker.shutdown()
+
+
+def _handle_signals() -> None:
+    # Ctrl-C would otherwise arrive twice, from the terminal and from `close`, and cut the saving.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped by SIGTERM"))
 
 
 class Cluster:
@@ -68,7 +79,7 @@ class Cluster:
         self._ray, self._ours = ray, not ray.is_initialized()
         try:
             if self._ours:
-                ray.init(address, logging_level="warning")
+                ray.init(address, logging_level=logging.WARNING)
         except (ConnectionError, RuntimeError, ValueError) as error:
             reason = " ".join(str(error).split())
             raise InputError(f"Cannot join Ray at {address}: {reason}") from error

@@ -81,21 +81,26 @@ def batch(name):
     return observations, data.action_codec.decode(data.flat_actions.reshape(3, 24, -1))
 
 
-def predictions(model, name):
-    """Figures that depend on every part of a model, as nested lists."""
-    observations, actions = batch(name)
-    codec = model.observation_codec
-    context = codec.unpack(codec.pack(observations, 2)[:, :2])
-    simulated = model.simulate(context, 4 if actions is None else actions[:, :5])
+def predictions(model):
+    """Figures that depend on every part of a model, along the data that it carries."""
+    codec, starts = model.observation_codec, model.starts
+    observations, actions = starts.observations[:1, :6], starts.actions[:1, :5]
+    plan = model.action_codec.decode(actions) if actions.size else None
+    simulated = model.simulate(codec.decode(observations[:, :2]), 4 if plan is None else plan)
+    dynamics = Dynamics(model.network)
+    trace = dynamics.observe(model.frame.sequences(observations, actions))[0]
     figures = {
-        "simulate": codec.pack(simulated, 2)[0],
-        "log_likelihood": model.log_likelihood(observations, actions)[0, :4],
+        "simulate": codec.pack(simulated, 2).ravel(),
+        "log_likelihood": model.log_likelihood(codec.decode(observations), plan).ravel(),
+        "outcome": torch.stack(dynamics.outcome(trace, trace.mean))[:, 0, -1],
     }
-    if model.has_rewards:
-        dynamics = Dynamics(model.network)
-        state = model.starts.cold(model.frame, dynamics)
-        trace, _ = dynamics.predict(
-            state, torch.ones(*state.core.shape[:2], model.action_codec.size)
-        )
-        figures["outcome"] = torch.stack(dynamics.outcome(trace, trace.mean)).detach()[:, 0]
     return {key: value.tolist() for key, value in figures.items()}
+
+
+def run_predictions(run):
+    """Its model's predictions, its recorded returns, and its actions along its own data."""
+    state, actions = None, []
+    for observation in run.rollouts.flat_observations[:6]:
+        action, state = run.predict(observation, state, deterministic=True)
+        actions.append(action.item())
+    return predictions(run.model) | {"actions": actions, "returns": run.evaluation.returns.tolist()}

@@ -41,7 +41,7 @@ def test_a_loaded_model_is_the_same_model(tmp_path, name):
     model.save(tmp_path / "model")
     loaded = wm.load(tmp_path / "model", device="cpu")
     assert torch.equal(state, torch.get_rng_state())
-    np.testing.assert_equal(predictions(loaded, name), predictions(model, name))
+    np.testing.assert_equal(predictions(loaded), predictions(model))
     np.testing.assert_equal(vars(loaded.starts), vars(model.starts))
     for field in ("core", "architecture", "observation_space", "action_space", "terminates"):
         assert getattr(loaded, field) == getattr(model, field)

@@ -136,8 +136,8 @@ def _require_values(arrays: _Arrays) -> None:
     for name, array in arrays.items():
         if not name.startswith("network.") and array.dtype.kind != ("b" if name in _FLAGS else "f"):
             raise TypeError(f"{name} has the type {array.dtype}")
-    if name := _not_finite(arrays):
-        raise ValueError(f"{name} is not finite")
+    if broken := _not_finite(arrays):
+        raise ValueError(f"{broken} is not finite")
     if any((arrays[name] <= 0).any() for name in ("scales.spread", "scales.action_spread")):
         raise ValueError("a spread is not positive")
     if not arrays["starts.usable"].any():

@@ -1,0 +1,55 @@
+"""Files that earlier code wrote must go on giving the predictions recorded then."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import worldmodel as wm
+import worldmodel_agents as wa
+from stored_models import predictions, run_predictions
+from worldmodel.cores import NAMED_CORES
+from worldmodel.storage import FORMAT_VERSION
+
+FIXTURES = Path(__file__).parent / "fixtures"
+VERSIONS = [f"v{number + 1}" for number in range(FORMAT_VERSION)]
+
+
+def check(found, path):
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    assert found.keys() == recorded.keys()
+    for name, values in recorded.items():
+        # Log-densities divide by small scales, which magnifies another processor's rounding.
+        relative = 1e-3 if name == "log_likelihood" else 0
+        np.testing.assert_allclose(found[name], values, relative, 1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("core", NAMED_CORES)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_model(version, core):
+    model = wm.load(path := FIXTURES / version / f"model-{core}")
+    assert model.core.name == core
+    check(predictions(model), path)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_run_opens_without_unpickling(version, monkeypatch):
+    with monkeypatch.context() as patch:
+        for name in ("load", "loads"):
+            patch.delattr(pickle, name)
+        run = wa.load_run(path := FIXTURES / version / "run")
+    check(run_predictions(run), path)
+
+
+@pytest.mark.parametrize(
+    "file",
+    ["weights/policy.json", "weights/policy.safetensors", "model/model.json", "metrics.json"],
+)
+def test_a_run_with_a_cut_file_is_refused(tmp_path, file):
+    folder = shutil.copytree(FIXTURES / VERSIONS[-1] / "run", tmp_path / "run")
+    (folder / file).write_bytes((folder / file).read_bytes()[:-20])
+    with pytest.raises(wm.InputError, match="is damaged"):
+        wa.load_run(folder)

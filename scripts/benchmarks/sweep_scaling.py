@@ -7,6 +7,7 @@ import re
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import joblib
 import tyro
@@ -14,32 +15,38 @@ import tyro
 import worldmodel_agents as wa
 
 PAGE = Path(__file__).parents[2] / "docs" / "sweeps.md"
+TRIAL: dict[str, Any] = {
+    "real_steps": 400,
+    "rounds": 2,
+    "imagined_steps": 16_000,
+    "fit_kwargs": {"updates": 150},
+}
 
 
-def seconds(workers: int, trials: int, real_steps: int) -> float:
+def seconds(workers: int, trials: int) -> float:
     with tempfile.TemporaryDirectory() as out:
         started = time.perf_counter()
-        done = wa.sweep("Pendulum-v1", out, seeds=trials, workers=workers, real_steps=real_steps)
+        done = wa.sweep("Pendulum-v1", out, seeds=trials, workers=workers, **TRIAL)
         elapsed = time.perf_counter() - started
     if done.failed:
         raise SystemExit(str(done))
     return elapsed
 
 
-def main(trials: int = 4, real_steps: int = 200) -> None:
+def main(trials: int = 4) -> None:
     """Time both sweeps, and rewrite the table in docs/sweeps.md.
 
     Args:
         trials: How many seeds each sweep runs.
-        real_steps: Each trial's budget on Pendulum-v1.
     """
     if joblib.cpu_count() < 2:
         raise SystemExit("This benchmark needs two CPUs.")
-    one, two = (seconds(workers, trials, real_steps) for workers in (1, 2))
+    # Two go first, so that whatever the first sweep must load counts against them.
+    two, one = (seconds(workers, trials) for workers in (2, 1))
     table = (
-        "| Trials | Real steps in each | One worker | Two workers | Throughput | Target |\n"
-        "|---|---|---|---|---|---|\n"
-        f"| {trials} | {real_steps:,} | {one:.1f} s | {two:.1f} s | {one / two:.2f}× | 1.7× |"
+        "| Trials | One worker | Two workers | Throughput | Target |\n"
+        "|---|---|---|---|---|\n"
+        f"| {trials} | {one:.1f} s | {two:.1f} s | {one / two:.2f}× | 1.7× |"
     )
     print(table)
     PAGE.write_text(re.sub(r"\| Trials \|.*(\n\|.*)*", table, PAGE.read_text("utf-8")), "utf-8")

@@ -54,7 +54,10 @@ def parse(arguments: Sequence[str]) -> Command:
     except SystemExit as stop:
         if not stop.code:
             raise
-        raise UsageError(f"{_gist(complaint.getvalue())}; see {program} --help") from None
+        gist = _gist(complaint.getvalue())
+        if (name, gist) == ("train", "ENV is required") and "--resume" in rest:
+            gist += ", since --out names no run to go on with"
+        raise UsageError(f"{gist}; see {program} --help") from None
     command = _merged(command, stored)
     for setting, shown in (("data", "DATA"), ("envs", "ENV")):
         if getattr(command, setting, None) == []:

@@ -53,6 +53,7 @@ MISTAKES = {
     "train-offline {tank}": "--reward-function",
     "train-offline {tank} --reward-function nowhere:reward": "cannot import nowhere:reward",
     "train Pendulum-v1 --resume": "give it with --out",
+    "train --resume --out taken": "names no run to go on with",
     "train Pendulum-v1 --resume --out taken": "taken",
     "train Pendulum-v1 --device cuda:99": "device 'cuda:99' can't be used",
     "train Pendulum-v1 --real-share 2": "real_share must be",

@@ -1,4 +1,4 @@
-"""The code in the guides and the README runs as it is printed."""
+"""The code in the README and the docs runs as it is printed."""
 
 import re
 import shlex
@@ -70,10 +70,24 @@ def test_my_log():
     assert abs(predicted.level.to_numpy() - real.level.to_numpy()).mean() < 0.02
 
 
+@pytest.mark.parametrize("page", ["data", "environments", "fitting"])
+def test_the_examples_on_a_reference_page_run(page, tmp_path, monkeypatch):
+    """The other pages are tested with their subject, take minutes, or need a cluster."""
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    for name in ("plant.csv", "other.csv"):
+        Path(name).write_text("t,level,valve\n0,1.5,0\n1,1.25,1\n2,2.5,0\n")
+    names = {}
+    for language, code in blocks(ROOT / "docs" / f"{page}.md"):
+        if language == "python":
+            exec(code, names)
+    assert names.keys() & {"model", "rollouts", "env"}
+
+
 def test_the_readmes_example(capsys):
     example = next(code for language, code in blocks(ROOT / "README.md") if language == "python")
-    exec(example, {})
-    assert capsys.readouterr().out or any(Path().iterdir()), "it should show or write something"
+    exec(example, names := {})
+    assert names["run"].evaluation.mean > -600  # acting at random gives about -1,200
+    assert "95% interval" in capsys.readouterr().out and any(Path().glob("*.html"))
 
 
 def test_every_command_in_the_docs_parses():

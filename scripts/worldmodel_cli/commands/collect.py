@@ -62,11 +62,11 @@ def _made_for(run: "Run", name: str, /, **kwargs: Any) -> Any:
     """The environment, if it has the spaces that the policy was trained for."""
     from worldmodel import InputError
     from worldmodel_agents.adapter import make_single
-    from worldmodel_agents.evaluation import _actor
+    from worldmodel_agents.evaluation import actor_for
 
     env = make_single(name, kwargs)
     try:
-        _actor(run, env, True)
+        actor_for(run, env, True)
     except InputError:
         env.close()
         raise

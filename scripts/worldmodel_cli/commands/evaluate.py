@@ -1,5 +1,6 @@
 """`worldmodel evaluate`."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -38,6 +39,7 @@ class Evaluate:
 
         if self.gif is not None:
             require_new_file(self.gif, ".gif")
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or else pygame looks for a screen
         run = wa.load_run(self.folder)
         env, settings = self.env or run.env, run.metrics["settings"]
         if env is None:

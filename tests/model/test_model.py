@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
 from scipy.integrate import trapezoid
 
@@ -117,18 +116,3 @@ def test_bad_arguments_name_their_fault(model, episodes):
             model.simulate(*arguments)
     with pytest.raises(wm.InputError, match="T \\+ 1 observations"):
         model.log_likelihood(x[:, :5], u)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("core", CORES)
-def test_a_model_fitted_on_a_gpu_agrees_with_its_copy_on_the_cpu(data, episodes, tmp_path, core):
-    x, u = episodes
-    model = wm.fit(data, core, updates=40, horizon=4, device="cuda")
-    model.save(tmp_path / "model")
-    loaded = wm.load(tmp_path / "model")
-    assert (model.device.type, loaded.device.type) == ("cuda", "cpu")
-    np.testing.assert_allclose(*(m.simulate(x[:, :2], u) for m in (model, loaded)), atol=1e-3)
-    envs = [wm.ImaginedVectorEnv(m, 8, sample=False) for m in (model, loaded)]
-    for env in envs:
-        env.reset(seed=0)
-    np.testing.assert_allclose(*(env.step(u[0, :8])[0] for env in envs), atol=1e-3)

@@ -38,7 +38,7 @@ def explain(error: BaseException) -> str:
     elif isinstance(error, KeyboardInterrupt):
         line = "interrupted"
     elif _is_input_error(error):
-        own = _own_frames(error.__cause__ and error.__cause__.__traceback__)
+        own = _own_frames(getattr(error.__cause__, "__traceback__", None))
         line = f"error: {error}{_place(own)}"
     else:
         line = f"error: {type(error).__name__}: {error}"

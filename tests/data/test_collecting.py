@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
 from worldmodel.data.collecting import Collector, collect
-from worldmodel.data.environments import make_env
+from worldmodel.data.environments import make_env, require_known
 from worldmodel.errors import InputError
 
 
@@ -294,6 +294,13 @@ def test_a_bad_environment_gets_one_line(env, kwargs, message, monkeypatch):
     assert "\n" not in str(caught.value)
 
 
+def test_a_name_is_checked_without_making_the_environment():
+    require_known("Pendulum")
+    require_known("worldmodel/SIR-v0")
+    with pytest.raises(InputError, match="did you mean Pendulum-v1"):
+        require_known("Pendulm-v1")
+
+
 def test_ids_need_no_import_by_the_user(tmp_path):
     (tmp_path / "plant.py").write_text(
         "import gymnasium as gym\n"
@@ -301,7 +308,7 @@ def test_ids_need_no_import_by_the_user(tmp_path):
         "gym.register('Plant-v0', Swing)\n"
     )
     script = (
-        "from worldmodel.data.environments import make_env\n"
+        "from worldmodel.data.environments import make_env, require_known\n"
         "make_env('worldmodel/SIR-v0')\n"
         "print(make_env('plant:Plant-v0', g=2).unwrapped.g, make_env('plant:Swing', g=3).g)"
     )

@@ -53,6 +53,14 @@ def make_env(env: EnvLike, /, **kwargs: Any) -> Any:
     return made
 
 
+def require_known(name: str) -> None:
+    """Refuse a name that `make_env` would not find, without making the environment."""
+    source = _resolve(name)
+    known = {form for each in gym.registry for form in (each, each.rpartition("-v")[0])}
+    if isinstance(source, str) and source not in known:
+        raise _unknown(source)
+
+
 def identify(env: gym.Env | VectorEnv, kwargs: dict[str, Any]) -> dict[str, Any]:
     """What tells an environment from others. Its arguments, which may be secret, are hashed."""
     spec = env.unwrapped.spec

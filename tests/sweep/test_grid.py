@@ -46,6 +46,7 @@ def test_a_name_follows_the_settings_and_not_how_they_were_given():
         ({"grid": {"real_steps": [5]}, "real_steps": 5}, "Give it once"),
         ({"grid": {"env_kwargs.g": range(10**12)}}, "over 100,000 trials"),
         ({"cores": ["lstm"]}, "lstm"),
+        ({"envs": ["CartPole-v1", "Pendlum-v1"]}, "did you mean Pendulum-v1"),
         ({"seeds": 0}, "seeds must be"),
         ({"seeds": [1.5]}, "seed must be"),
         ({"workers": 0}, "workers must be"),

@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 
 from worldmodel import storage
 from worldmodel.cores import CoreSettings
+from worldmodel.data.environments import require_known
 from worldmodel.data.stopping import stoppable
 from worldmodel.errors import InputError
 from worldmodel.reports import write_text
@@ -60,6 +61,9 @@ def sweep(
     folder = Path(out).resolve()
     if not (folder / _MARKER).exists() and not storage.vacant(folder):
         raise InputError(f"{out} is in use, and holds no sweep. Choose a new or empty folder.")
+    if ray_address is None:  # a cluster's nodes may know environments that this machine lacks
+        for env in dict.fromkeys(t.env for t in trials if not Result.finished(t, folder)):
+            require_known(env)
     with stoppable(), storage.locked(out):
         write_text(folder / _MARKER, "", overwrite=True)
         try:

@@ -1,18 +1,19 @@
 """Whether two states of a trained router, under the same routing, approach each other as sⁿ."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import tyro
-from contraction_sweep import BOUNDS, CONSTRAINTS, models
-from lab.fits import Options
+
+from contraction_sweep import BOUNDS, CONSTRAINTS, RECIPE, router
+from lab.fits import Options, fitted
 from lab.output import panels, print_table, save_results
 from lab.rates import before_rounding, growth_slopes
 from lab.states import PAIR_STEPS, pair_growth
 from lab.systems import VOLTAGE_ONLY, held_out
-
 from worldmodel.analysis.sensitivity import ROUNDING_FLOOR
 from worldmodel.reports.charts import COLOURS
 
@@ -24,7 +25,8 @@ STEPS = np.arange(PAIR_STEPS + 1)
 
 def measure(options: Options) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
     """Each model's figures, and its pairs' δₙ/δ₀."""
-    for constraint, s, seed, model in models(options, CONTRACTING):
+    for constraint, s, seed in product(CONSTRAINTS, CONTRACTING, options.seeds):
+        model = fitted(VOLTAGE_ONLY, router(constraint, s), RECIPE, seed, options)
         episodes = held_out(VOLTAGE_ONLY, seed)
         forced, free = (before_rounding(pair_growth(model, episodes, f)) for f in (True, False))
         slopes = growth_slopes(forced)
@@ -59,13 +61,14 @@ def tabulate(results: pd.DataFrame) -> None:
 
 
 def plot(measured: list[tuple[dict[str, Any], np.ndarray]], options: Options) -> None:
+    last = max(np.isfinite(growth).sum(1).max() for _, growth in measured)
     with panels("contraction_envelope", options, 2, sharey=True) as row:
         for axes, constraint in zip(row, CONSTRAINTS, strict=True):
             for s, colour in zip(CONTRACTING, COLOURS, strict=False):
                 own = [g for r, g in measured if (r["constraint"], r["s"]) == (constraint, s)]
                 axes.plot(np.fmax.reduce(np.concatenate(own)), color=colour, label=f"s = {s:g}")
                 axes.plot(s**STEPS, color=colour, ls="--", lw=0.8)
-            axes.set(title=f"By {constraint}", xlabel="n", yscale="log", xlim=(0, 100))
+            axes.set(title=f"By {constraint}", xlabel="n", yscale="log", xlim=(0, last))
         row[0].set(ylabel="Worst δₙ/δ₀ (solid) and sⁿ (dashed)", ylim=(ROUNDING_FLOOR, 3))
         row[1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
 

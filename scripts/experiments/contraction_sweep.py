@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tyro
+
+import worldmodel as wm
 from lab import scores
-from lab.fits import CORE_WIDTH, Options, Recipe, fitted
+from lab.fits import CORE_WIDTH, Options, Recipe, attempted, fitted
 from lab.output import panels, print_table, save_results, with_range
 from lab.rates import growth_slopes
 from lab.states import largest_jacobian, pair_growth
 from lab.systems import VOLTAGE_ONLY, held_out
-
-import worldmodel as wm
 from worldmodel.cores.router import Constraint
 from worldmodel.reports.charts import GREY
 
@@ -24,20 +24,19 @@ CONSTRAINTS: tuple[Constraint, ...] = "construction", "penalty"
 CONTEXT = 32
 
 
-def models(
-    options: Options, bounds: tuple[float, ...]
-) -> Iterator[tuple[Constraint, float, int, wm.WorldModel]]:
-    """Each fit, after its constraint, s and seed."""
-    for constraint, s, seed in product(CONSTRAINTS, bounds, options.seeds):
-        core = wm.Router(CORE_WIDTH, branches=4, max_branches=4, s=s, constraint=constraint)
-        yield constraint, s, seed, fitted(VOLTAGE_ONLY, core, RECIPE, seed, options)
+def router(constraint: Constraint, s: float) -> wm.Router:
+    return wm.Router(CORE_WIDTH, branches=4, max_branches=4, s=s, constraint=constraint)
 
 
 def measure(options: Options) -> Iterator[dict[str, Any]]:
-    for constraint, s, seed, model in models(options, BOUNDS):
+    for constraint, s, seed in product(CONSTRAINTS, BOUNDS, options.seeds):
+        model = attempted(VOLTAGE_ONLY, router(constraint, s), RECIPE, seed, options)
         episodes = held_out(VOLTAGE_ONLY, seed)
         row: dict[str, Any] = {"core": constraint, "s": s, "seed": seed}
         row |= scores.errors(model, episodes, CONTEXT)
+        if model is None:
+            yield row
+            continue
         row["jacobian"] = largest_jacobian(model, episodes)
         for routing in ("forced", "free"):
             growth = pair_growth(model, episodes, routing == "forced")
@@ -45,12 +44,13 @@ def measure(options: Options) -> Iterator[dict[str, Any]]:
             row[f"{routing}_peak"] = growth[:, 1:].max()
         yield row
     for seed in options.seeds:
-        model = fitted(VOLTAGE_ONLY, wm.GRU(CORE_WIDTH), RECIPE, seed, options)
-        errors = scores.errors(model, held_out(VOLTAGE_ONLY, seed), CONTEXT)
-        yield {"core": "gru", "seed": seed} | errors
+        gru = fitted(VOLTAGE_ONLY, wm.GRU(CORE_WIDTH), RECIPE, seed, options)
+        episodes = held_out(VOLTAGE_ONLY, seed)
+        yield {"core": "gru", "seed": seed} | scores.errors(gru, episodes, CONTEXT)
+        yield {"core": "persistence", "seed": seed} | scores.persistence(episodes, CONTEXT)
 
 
-def tabulate(routers: pd.DataFrame, gru: pd.DataFrame) -> None:
+def tabulate(routers: pd.DataFrame, others: pd.DataFrame) -> None:
     header = ["Constraint", "s", "Largest Jacobian", "Slope, forced", "Slope, free"]
     rows = [
         [
@@ -62,7 +62,7 @@ def tabulate(routers: pd.DataFrame, gru: pd.DataFrame) -> None:
         ]
         for (constraint, s), own in routers.groupby(["core", "s"])
     ]
-    rows.append(["gru", *[""] * 5, with_range(gru.error_50)])
+    rows += [[core, *[""] * 5, with_range(own.error_50)] for core, own in others.groupby("core")]
     print_table([*header, "Peak δₙ/δ₀, free", "50-step RMSE"], rows)
 
 
@@ -86,9 +86,9 @@ def plot(routers: pd.DataFrame, gru: pd.DataFrame, options: Options) -> None:
 
 def main(options: Options) -> None:
     results = save_results("contraction_sweep", list(measure(options)), options)
-    routers, gru = results[results.core != "gru"], results[results.core == "gru"]
-    tabulate(routers, gru)
-    plot(routers, gru, options)
+    routers = results[results.s.notna()]
+    tabulate(routers, results[results.s.isna()])
+    plot(routers, results[results.core == "gru"], options)
 
 
 if __name__ == "__main__":

@@ -7,16 +7,16 @@ from typing import Any
 
 import pandas as pd
 import tyro
-from lab import scores
-from lab.fits import CORE_WIDTH, Options, Recipe, fitted
-from lab.output import panels, print_table, save_results
-from lab.systems import FITZHUGH_NAGUMO, SIR, System, held_out
 
 import worldmodel as wm
+from lab import scores
+from lab.fits import CORE_WIDTH, Options, Recipe, attempted
+from lab.output import panels, print_table, save_results
+from lab.systems import FITZHUGH_NAGUMO, SIR, System, held_out
 from worldmodel.cores.simplex import InputForm
 from worldmodel.reports.charts import COLOURS, GREY
 
-UPDATES = 400
+UPDATES = 350
 MEMORIES: dict[InputForm, tuple[int, ...]] = {
     "autonomous": (8, 16, 32),
     "convex": (8, 16, 32),
@@ -40,11 +40,11 @@ def cores(driven: bool) -> Iterator[wm.CoreSettings]:
 
 def models(
     options: Options, core: wm.CoreSettings, driven: bool
-) -> Iterator[tuple[System, int, int, wm.WorldModel]]:
+) -> Iterator[tuple[System, int, int, wm.WorldModel | None]]:
     """A core's fits, each after its system, training horizon and seed."""
     for usual, horizon, seed in product(SYSTEMS, (1, scores.HORIZON), options.seeds):
-        system = replace(usual, driven=driven)
-        yield system, horizon, seed, fitted(system, core, Recipe(UPDATES, horizon), seed, options)
+        system, recipe = replace(usual, driven=driven), Recipe(UPDATES, horizon)
+        yield system, horizon, seed, attempted(system, core, recipe, seed, options)
 
 
 def measure(options: Options, driven: bool) -> Iterator[dict[str, Any]]:

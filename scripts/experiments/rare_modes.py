@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 import tyro
+
+import worldmodel as wm
 from lab.fits import Options, fitted
 from lab.output import panels, print_table, save_results, with_range
 from lab.scores import likelihood_gaps
 from lab.states import largest_jacobian, router_of
 from lab.systems import SWITCHING, System, held_out
 from switching_forecasts import RECIPE, ROUTER
-
-import worldmodel as wm
 from worldmodel.analysis.branches import lipschitz_bounds
 
 TOP_KS = range(1, ROUTER.branches + 1)

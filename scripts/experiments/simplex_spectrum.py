@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import predictors
 import torch
 import tyro
+
+import predictors
+import worldmodel as wm
 from lab.fits import Options
 from lab.output import panels, print_table, save_results, with_range
 from lab.rates import difference_slopes, mode_differences
 from lab.states import along
 from lab.systems import held_out
-
-import worldmodel as wm
 from worldmodel.analysis import companion
 from worldmodel.analysis.samples import in_float64
 from worldmodel.cores import SimplexCore
@@ -45,6 +45,8 @@ def measure(options: Options) -> Iterator[tuple[dict[str, Any], dict[str, np.nda
             if not isinstance(settings, wm.Simplex):
                 continue
             for system, horizon, seed, model in predictors.models(options, settings, driven):
+                if model is None:
+                    continue
                 core = model.network.core
                 assert isinstance(core, SimplexCore)
                 alpha = companion.coefficients(core)[0]
@@ -83,7 +85,7 @@ def tabulate(results: pd.DataFrame) -> None:
     print_table(
         ["Input", *(key.replace("_", ", ").capitalize() for key in SLOPES)],
         (
-            [form, *(with_range(own[key], 2) if own[key].count() else "" for key in SLOPES)]
+            [form, *(with_range(own[key], 2) for key in SLOPES)]
             for form, own in results[results.core == "simplex"].groupby("input", sort=False)
         ),
     )
@@ -101,7 +103,7 @@ def plot(measured: list[tuple[dict[str, Any], dict[str, np.ndarray]]], options: 
         circle = np.exp(2j * np.pi * np.linspace(0, 1, 200))
         plane.plot(circle.real, circle.imag, color=INK, lw=0.7)
         plane.set(aspect="equal", title="Eigenvalues", xlabel="Re λ", ylabel="Im λ")
-        plane.legend(markerscale=4, loc="center", frameon=True, handletextpad=0)
+        plane.legend(markerscale=4, loc="center", handletextpad=0)
         for axes, kind, title in zip(
             sides, ("free", "driven"), ("Input off", "Driven by real data"), strict=True
         ):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tyro
+
+import worldmodel as wm
 from lab import scores
 from lab.fits import CORE_WIDTH, Options, Recipe, fitted
 from lab.output import panels, print_table, save_results, with_range
 from lab.systems import SWITCHING, Episodes, System, held_out
-
-import worldmodel as wm
 
 RECIPE = Recipe(updates=600, horizon=8, components=4)
 ROUTER = wm.Router(CORE_WIDTH, branches=4, max_branches=4, top_k=2)
@@ -66,7 +66,7 @@ def tabulate(results: pd.DataFrame) -> None:
     print_table(
         ["System", "Core", *(f"Steps {a} to {b}" for a, b in BANDS), "One-step gap (nats)"],
         (
-            [*names, *own[KEYS].median(), with_range(own.gap, 3) if own.gap.count() else ""]
+            [*names, *own[KEYS].median(), with_range(own.gap, 3)]
             for names, own in results.groupby(["system", "core"], sort=False)
         ),
     )
@@ -83,7 +83,7 @@ def plot(results: pd.DataFrame, options: Options) -> None:
             axes.axhline(1, color="black", lw=0.7)
             axes.set_xticks(range(len(BANDS)), [f"{a} to {b}" for a, b in BANDS])
             axes.set(title=f"Switching {system.name}", xlabel="Steps ahead")
-        row[0].set(ylabel="CRPS over the true system's, each seed")
+        row[0].set(ylabel="CRPS ÷ the true system's")
         row[0].legend()
 
 

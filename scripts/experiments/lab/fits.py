@@ -46,12 +46,25 @@ def fitted(
 ) -> wm.WorldModel:
     """Fit a model, unless the same code has already done so with the same settings."""
     torch.set_num_threads(1)
-    settings = CORE_ALONE | vars(recipe) | {"updates": round(recipe.updates * options.effort)}
+    settings = CORE_ALONE | vars(recipe)
+    settings["updates"] = round(recipe.updates * options.effort)
     key = hashlib.sha256(_source() + repr((system, core, settings, seed)).encode()).hexdigest()
     path = options.cache / key[:20]
     if not path.exists():
         wm.fit(training(system, seed), core, seed=seed, **settings).save(path)
     return wm.load(path)
+
+
+def attempted(
+    system: System, core: wm.CoreSettings, recipe: Recipe, seed: int, options: Options
+) -> wm.WorldModel | None:
+    """As `fitted`, or None if training overflows, which is a result for a core with no bound."""
+    try:
+        return fitted(system, core, recipe, seed, options)
+    except wm.InputError as error:
+        if "not finite" not in str(error):
+            raise
+        return None
 
 
 @cache

@@ -23,7 +23,7 @@ _STYLE = {
     "axes.titlesize": 10,
     "font.size": 9,
     "grid.color": "#edeff3",
-    "legend.frameon": False,
+    "legend.framealpha": 1,
 }
 
 
@@ -56,11 +56,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def number(value: float) -> str:
     """Three significant digits."""
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else "∞"
     return f"{value:#.3g}".rstrip(".").replace("-", "−") if value else "0"
 
 
 def with_range(values: pd.Series, digits: int | None = None) -> str:
     """The median, then the least and the greatest. `digits` fixes the decimal places."""
+    if not values.count():
+        return ""
     low, middle, high = (
         number(x) if digits is None else f"{x:z.{digits}f}".replace("-", "−")
         for x in (values.min(), values.median(), values.max())

@@ -35,8 +35,13 @@ def rmse(predicted: np.ndarray, truth: np.ndarray, unit: np.ndarray) -> dict[str
     return {"error_1": np.sqrt(squares[0]), "error_50": np.sqrt(squares.mean())}
 
 
-def errors(model: wm.WorldModel, episodes: Episodes, context: int) -> dict[str, float]:
-    """The `rmse` of a model that reads `context` real observations, and then its own."""
+def errors(model: wm.WorldModel | None, episodes: Episodes, context: int) -> dict[str, float]:
+    """The `rmse` of a model that reads `context` real observations, and then its own.
+
+    None stands for a fit that overflowed.
+    """
+    if model is None:
+        return {"error_1": np.inf, "error_50": np.inf}
     seen, actions, truth = windows(episodes, context)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The prediction diverged")  # its error shows that

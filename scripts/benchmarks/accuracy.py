@@ -1,6 +1,7 @@
 """Prediction error of default fits on generated systems, beside a conventional GRU."""
 
 import time
+from collections.abc import Callable
 from functools import cache, partial
 from statistics import geometric_mean, median
 from typing import Any
@@ -29,7 +30,8 @@ class DelayedPlant(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        self.position, self.speed, self.queue = self.np_random.uniform(-1, 1, 1), 0.0, [0.0] * 12
+        self.position, self.speed = self.np_random.uniform(-1, 1, 1), np.zeros(1)
+        self.queue = [0.0] * 12
         return self.position, {}
 
     def step(self, action: Any) -> Any:
@@ -40,7 +42,7 @@ class DelayedPlant(gym.Env):
         return self.position, 0.0, False, False, {}
 
 
-SYSTEMS = {
+SYSTEMS: dict[str, Callable[[], gym.Env]] = {
     "FitzHugh-Nagumo": partial(gym.make, CELL),
     "FitzHugh-Nagumo, voltage only": partial(gym.make, CELL, voltage_only=True),
     "SIR": partial(gym.make, EPIDEMIC),
@@ -104,17 +106,27 @@ def period_error(model: wm.WorldModel) -> float:
 
 
 def conventional(system: str, seconds: float, seed: int) -> dict[str, Any]:
-    """Its error, and the time of our first fit, doubling the updates, that does as well."""
     training, test = data(system, seed)
     torch.manual_seed(seed)
     baseline = ConventionalGRU(training)
     baseline.fit(seconds)
-    result: dict[str, Any] = {"error": error(baseline, test), "seconds": seconds, "matched": None}
+    reached = error(baseline, test)
+    return {"error": reached, "seconds": seconds, "matched": matched(system, seed, reached)}
+
+
+def single(system: str, reached: float, seed: int) -> dict[str, Any]:
+    """With one member and one Gaussian, which is nearer to what the conventional GRU gives."""
+    return {"matched": matched(system, seed, reached, members=1, components=1)}
+
+
+def matched(system: str, seed: int, reached: float, **settings: Any) -> float | None:
+    """The seconds of our first quick fit, doubling the updates, whose error is as low."""
+    training, test = data(system, seed)
     for updates in (25, 50, 100, 200, 400, 800):
-        model, spent = timed_fit(training, effort="quick", seed=seed, updates=updates)
-        if error(model, test) <= result["error"]:
-            return result | {"matched": spent}
-    return result
+        model, spent = timed_fit(training, effort="quick", seed=seed, updates=updates, **settings)
+        if error(model, test) <= reached:
+            return spent
+    return None
 
 
 def likelihood(env_id: str, seed: int) -> dict[str, float]:
@@ -140,7 +152,10 @@ def main(seeds: int = 3) -> None:
         for system in SYSTEMS:
             fits = [results.get(f"{system}/{c}/{seed}", ours, system, c, seed) for c in CORES]
             longest = max(fit["seconds"] for fit in fits)
-            results.get(f"{system}/conventional/{seed}", conventional, system, longest, seed)
+            rival = results.get(
+                f"{system}/conventional/{seed}", conventional, system, longest, seed
+            )
+            results.get(f"{system}/single/{seed}", single, system, rival["error"], seed)
         for env_id in SWITCHING:
             results.get(f"{env_id}/router/{seed}", likelihood, env_id, seed)
 
@@ -156,10 +171,17 @@ def main(seeds: int = 3) -> None:
     rows.append([f"{cell}, period, %", *(100 * usual(cell, c, "period") for c in CORES), ""])
     write_table("accuracy", ["", "Simplex", "Router", "Our GRU core", "Conventional GRU"], rows)
 
-    times = {s: [usual(s, "conventional", key) for key in ("seconds", "matched")] for s in SYSTEMS}
-    rows = [[system, theirs, own, theirs / own] for system, (theirs, own) in times.items()]
-    rows.append(["**Geometric mean**", "", "", geometric_mean(row[3] for row in rows)])
-    write_table("matching", ["", "Conventional GRU, s", "`fit`, s", "Times faster"], rows)
+    rows = []
+    for system in SYSTEMS:
+        theirs = usual(system, "conventional", "seconds")
+        own = (usual(system, method, "matched") for method in ("conventional", "single"))
+        rows.append([system, theirs, *(theirs / seconds for seconds in own)])
+    means = (
+        geometric_mean(row[i] for row in rows) if all(row[i] for row in rows) else ""
+        for i in (2, 3)
+    )
+    head = ["", "Conventional GRU, s", "`fit`, times faster", "With `members=1, components=1`"]
+    write_table("matching", head, [*rows, ["**Geometric mean**", "", *means]])
 
     rows = [
         [e, *(usual(e, "router", key) for key in ("gap", "rare", "seconds"))] for e in SWITCHING

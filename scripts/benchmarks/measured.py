@@ -16,7 +16,8 @@ from worldmodel.fitting.measure import measure_scales
 from worldmodel.fitting.record import Record
 
 CONTEXT = 50
-TESTS = {  # by folder and test file: the name, the unit in volts, and the target
+# By folder and test file: the title, the unit in volts, and the target.
+TESTS: dict[str, dict[str, tuple[str, float, float]]] = {
     "cascaded_tanks": {"test": ("Cascaded tanks, V", 1, 0.22)},
     "silverbox": {
         "test": ("Silverbox, multisine, mV", 1e-3, 0.23),

@@ -1,4 +1,4 @@
-"""CPU time and peak memory of reading a large table: python read_table.py [ROWS]."""
+"""CPU time and peak memory of reading and fitting a large table: python read_table.py [ROWS]."""
 
 import resource
 import sys
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from worldmodel.data.rollouts import Rollouts
+import worldmodel as wm
 
 OBSERVATIONS, ACTIONS, BLOCK = list("abcdefg"), ["u", "v"], 50_000
 
@@ -27,14 +27,18 @@ def write(path: Path, rows: int) -> None:
             )
 
 
+def report(done: str, began: float) -> None:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(f"{done} in {time.process_time() - began:.1f} s of CPU; peak so far {peak:.2f} GB")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "log.csv"
         write(file, int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000)
         began = time.process_time()
-        rollouts = Rollouts.from_csv(file, OBSERVATIONS, ACTIONS, time="t")
-        print(
-            f"{rollouts.steps:,} steps from {file.stat().st_size / 1e9:.2f} GB "
-            f"in {time.process_time() - began:.1f} s of CPU; "
-            f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
-        )
+        rollouts = wm.Rollouts.from_csv(file, OBSERVATIONS, ACTIONS, time="t")
+        report(f"Read {rollouts.steps:,} steps from {file.stat().st_size / 1e9:.2f} GB", began)
+        began = time.process_time()
+        wm.fit(rollouts)
+        report("Fitted", began)

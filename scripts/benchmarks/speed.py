@@ -153,11 +153,11 @@ def ratios(model: wm.WorldModel) -> list[list[Any]]:
     return [
         [many, "Speed, over five 4×200 Gaussian MLPs", "≥ 10", peer / vector],
         [many, "Time, over its matrix products'", "≤ 2", vector / seconds(matrix_products(step))],
-        ["`ImaginedVecEnv`, 1,024, horizon 32", "Speed, over `ImaginedVectorEnv`", "≥ 0.7", gymnasium / sb3],
+        ["`ImaginedVecEnv`, 1,024", "Speed, over `ImaginedVectorEnv`", "≥ 0.7", gymnasium / sb3],
         ["`ImaginedEnv`", "A step's time, in `GRUCell` calls", "≤ 8", single / call],
         ["`simulate`, one long record", "The same", "≤ 8", record / 1000 / call],
-        ["Native vector environments, 1,024", "Speed, over `SyncVectorEnv`; the least", "≥ 50", min(native)],
-    ]  # fmt: skip
+        ["Our four, 1,024 copies", "Least speed, over `SyncVectorEnv`", "≥ 50", min(native)],
+    ]
 
 
 def growth(model: wm.WorldModel) -> list[list[Any]]:

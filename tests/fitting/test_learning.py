@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal, stats
 
 import worldmodel as wm
@@ -33,10 +34,10 @@ def test_each_core_learns_what_a_linear_model_cannot(cell, core):
     assert fitted < 0.1 and fitted < linear / 5
 
 
-def filtered(numerator, denominator, steps, noise, seed):
+def filtered(numerator, denominator, steps, noise, seed, hold=5):
     """A linear plant's noisy record, and its true output."""
     rng = np.random.default_rng(seed)
-    inputs = np.repeat(rng.normal(size=steps // 5 + 1), 5)[: steps + 1]
+    inputs = np.repeat(rng.normal(size=steps // hold + 1), hold)[: steps + 1]
     true = signal.lfilter(numerator, denominator, inputs)
     seen = true + noise * true.std() * rng.normal(size=len(true))
     return wm.Rollouts.from_arrays([seen[:, None]], [inputs[:-1, None]]), true
@@ -64,6 +65,22 @@ def test_linear_plants_are_recovered_and_training_costs_no_accuracy(name):
     spread = training.flat_observations.std()
     assert fitted < tolerance * spread
     assert fitted < 1.1 * linear + 1e-4 * spread
+
+
+def test_noise_does_not_hide_an_integrators_slow_dynamics():
+    """Least squares sees the noise revert at each step, and so learns a leak that isn't there."""
+    plant = [0, 1e-3], np.poly([1, 0.97])
+    (training, _), (test, true) = (filtered(*plant, n, 0.03, n, hold=100) for n in (4000, 1500))
+    observations, actions = test[0].observations[None], test[0].actions[None]
+    predicted = wm.fit(training, effort="quick", members=1).simulate(observations[:, :50], actions)
+
+    y, u = (part.ravel() for part in training[0][:2])
+    lagged = np.hstack([sliding_window_view(part, 32)[:, ::-1] for part in (y[:-1], u)])
+    a, b = np.split(np.linalg.lstsq(lagged, y[32:])[0], 2)
+    a, y, u = np.r_[1, -a], observations.ravel(), actions.ravel()
+    linear = signal.lfilter(b, a, u[49:], zi=signal.lfiltic(b, a, y[49::-1], u[48::-1]))[0]
+    errors = [np.abs(each.ravel() - true[50:]).mean() for each in (predicted, linear)]
+    assert errors[0] < errors[1] / 2 and errors[1] < true.std()
 
 
 def test_the_density_and_the_intervals_match_a_known_gaussian_system():

@@ -126,7 +126,8 @@ class RouterCore(Core):
     def branches(self) -> Branches:
         """The active branches, under the constraint."""
         count = int(self.active)
-        q, w1, w2 = self.rotation, self.w1[:, :count], self.w2[:, :count]
+        q: Tensor = self.rotation
+        w1, w2 = self.w1[:, :count], self.w2[:, :count]
         if self.settings.constraint == "construction":
             q, w1, w2 = _orthogonal(q), _non_expanding(w1), _non_expanding(w2)
         rho = self.leak[..., :count].mT.sigmoid()

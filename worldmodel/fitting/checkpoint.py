@@ -100,7 +100,7 @@ def fingerprint(rollouts: Rollouts) -> str:
     digest = hashlib.sha256()
     for name in ("lengths", "flat_observations", "flat_actions", "flat_rewards", "terminated"):
         if (array := getattr(rollouts, name)) is not None:
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
 

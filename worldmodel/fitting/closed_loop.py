@@ -122,8 +122,9 @@ class ClosedLoop(Objective):
         history, actions, _ = windows.sequences
         last, members = context - 1, self.network.members
         mean = trace.mean.unflatten(1, (-1, len(history)))[:, last]
-        now = (values[:, last].expand(members, -1, -1) for values in (history, actions))
-        predicted = dynamics.roll(State(dynamics.advance(*now, mean), core), actions[:, context:])
+        now, action = (values[:, last].expand(members, -1, -1) for values in (history, actions))
+        start = State(dynamics.advance(now, action, mean), core)
+        predicted = dynamics.roll(start, actions[:, context:])
         return predicted - history[:, context + 1 :, : self.network.size]
 
     def _move_on(self, rows: np.ndarray, steps: int, core: Tensor) -> None:

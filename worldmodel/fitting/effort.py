@@ -47,9 +47,16 @@ EFFORTS = {
 }
 """For 10,000 steps of data. The updates scale with the square root of the steps."""
 
+_LONGEST = 256
 
-def resolve(effort: str, steps: int, overrides: dict[str, Any]) -> tuple[FitSettings, Architecture]:
-    """The settings for `steps` of data at an effort, with the user's own on top."""
+
+def resolve(
+    effort: str, steps: int, overrides: dict[str, Any], slow_time: int = 0
+) -> tuple[FitSettings, Architecture]:
+    """The settings for `steps` of data at an effort, with the user's own on top.
+
+    A noisy system's slow dynamics only show over its `slow_time`, so it gets fewer, longer updates.
+    """
     require_choice("effort", effort, EFFORTS)
     training, shape = (
         {field.name for field in fields(kind)} for kind in (FitSettings, Architecture)
@@ -57,7 +64,9 @@ def resolve(effort: str, steps: int, overrides: dict[str, Any]) -> tuple[FitSett
     for name in overrides:
         require_choice("A setting of fit", name, sorted(training | shape))
     usual = EFFORTS[effort]
-    updates = round(usual.updates * np.clip(np.sqrt(steps / 10_000), 0.3, 2))
-    settings = {"updates": updates} | {k: v for k, v in overrides.items() if k in training}
+    longer = 1 if "horizon" in overrides else max(min(slow_time, _LONGEST) / usual.horizon, 1)
+    updates = usual.updates * np.clip(np.sqrt(steps / 10_000), 0.3, 2) / longer ** (1 / 3)
+    settings: dict[str, Any] = {"updates": round(updates), "horizon": round(longer * usual.horizon)}
+    settings |= {k: v for k, v in overrides.items() if k in training}
     architecture = {k: v for k, v in overrides.items() if k in shape}
     return replace(usual, **settings), Architecture(**architecture)

@@ -16,7 +16,7 @@ from worldmodel.fitting.checkpoint import Checkpoint, fingerprint
 from worldmodel.fitting.effort import resolve
 from worldmodel.fitting.initial import begin, carry_over
 from worldmodel.fitting.lags import choose_lags
-from worldmodel.fitting.measure import measure_scales
+from worldmodel.fitting.measure import measure_scales, slow_time
 from worldmodel.fitting.monitor import monitor
 from worldmodel.fitting.record import Record
 from worldmodel.fitting.stages import train
@@ -63,7 +63,8 @@ def fit(
     if not isinstance(rollouts, Rollouts) or not rollouts.steps:
         raise InputError("fit needs Rollouts with at least one step. Make them with collect.")
     core, device = core_settings(core), require_device(device)
-    training, architecture = resolve(effort, rollouts.steps, settings)
+    slow = slow_time(rollouts)
+    training, architecture = resolve(effort, rollouts.steps, settings, slow)
     if seed is not None:
         require_count("seed", seed, 0)
     if warm_start is not None and not isinstance(warm_start, WorldModel):
@@ -81,7 +82,7 @@ def fit(
         if architecture.lags is None:
             architecture = replace(architecture, lags=choose_lags(record, scales, rng))
         carried = warm_start and carry_over(warm_start, record, scales, core, architecture, rng)
-        frame, network = carried or begin(record, scales, core, architecture, rng)
+        frame, network = carried or begin(record, scales, core, architecture, slow, rng)
         frame, network = replace(frame, device=device), network.to(device)
         shown = partial(monitor, progress=progress, log_dir=log_dir)
         train(network, frame, record, training, not carried, state, shown)

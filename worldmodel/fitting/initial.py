@@ -28,6 +28,7 @@ def begin(
     scales: Scales,
     core: CoreSettings,
     architecture: Architecture,
+    slow_time: int,
     rng: np.random.Generator,
 ) -> tuple[Frame, Network]:
     """A new network. Each member predicts as the linear model of its own training steps does."""
@@ -35,7 +36,8 @@ def begin(
     edges = [history_size(size, actions, count) for count in range(lags + 1)]
     if lags * edges[-1] ** 2 > _MAX_BACKCAST_ENTRIES:
         raise InputError(f"lags={lags} is too many for {size + actions} columns. Use fewer lags.")
-    rows = sample_rows(record, scales, lags, rng)
+    smoothing = min(slow_time // 4, 32) if slow_time >= 32 else 1
+    rows = sample_rows(record, scales, lags, rng, run=25 * smoothing)
     mean = rows.features.mean(0)
     covariance = (rows.features - mean).T @ (rows.features - mean) / len(rows.steps)
     frame = Frame(scales, _backcast(mean, covariance, edges))
@@ -43,7 +45,9 @@ def begin(
     network.whitening[:] = frame.floats(_whitening(covariance, edges))
 
     trained = [own | ~own.any() for own in record.trains_on(rows.steps)]
-    linear = np.stack([least_squares(rows.features[own], rows.change[own]) for own in trained])
+    linear = np.stack(
+        [least_squares(rows.features[own], rows.change[own], smoothing) for own in trained]
+    )
     if architecture.bypass:
         network.linear[:] = frame.floats(linear)
         network.residual[:] = _residual(network, frame, rows)
@@ -80,7 +84,7 @@ def carry_over(
     rows = sample_rows(record, kept, frame.lags, rng)
     residual = _residual(network, frame, rows).maximum(network.residual)
     for layer in (network.skip, network.out):
-        layer.weight *= network.residual / residual
+        layer.weight.mul_(network.residual / residual)
     network.residual[:] = residual
     return frame, network
 

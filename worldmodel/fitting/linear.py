@@ -9,7 +9,7 @@ from worldmodel.fitting.record import Record
 from worldmodel.model.frame import stack_lags
 from worldmodel.model.scales import Scales
 
-_MAX_ROWS, _RUN = 20_000, 25
+_MAX_ROWS = 20_000
 
 
 class Rows(NamedTuple):
@@ -20,15 +20,17 @@ class Rows(NamedTuple):
     steps: np.ndarray  # (N,)
 
 
-def sample_rows(record: Record, scales: Scales, lags: int, rng: np.random.Generator) -> Rows:
-    """Steps that have `lags` steps before them: all, or a sample, in short consecutive runs."""
+def sample_rows(
+    record: Record, scales: Scales, lags: int, rng: np.random.Generator, run: int = 25
+) -> Rows:
+    """Steps that have `lags` steps before them: all, or a sample, in runs of `run` in a row."""
     usable = np.maximum(record.rollouts.lengths - lags, 0)
     ends = np.cumsum(usable)
     if not ends[-1]:
         raise InputError(f"No episode is longer than lags={lags}. Use fewer lags.")
-    runs = -(-ends[-1] // _RUN)
-    first = _RUN * rng.choice(runs, min(runs, _MAX_ROWS // _RUN), replace=False)
-    picked = (first[:, None] + np.arange(_RUN)).ravel()
+    runs = -(-ends[-1] // run)
+    first = run * rng.choice(runs, min(runs, _MAX_ROWS // run), replace=False)
+    picked = (first[:, None] + np.arange(run)).ravel()
     picked = picked[picked < ends[-1]]
     episode = np.searchsorted(ends, picked, side="right")
     steps = record.ends[episode] - (ends[episode] - picked)
@@ -36,10 +38,19 @@ def sample_rows(record: Record, scales: Scales, lags: int, rng: np.random.Genera
     return Rows(np.c_[history[:, 0], actions[:, 0]], change[:, 0], steps)
 
 
-def least_squares(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The weights `(F + 1, D)` of a ridge regression, with the bias last."""
+def least_squares(features: np.ndarray, targets: np.ndarray, smoothing: int = 1) -> np.ndarray:
+    """The weights `(F + 1, D)` of a ridge regression, with the bias last.
+
+    Both sides are first averaged over about `smoothing` rows. That leaves a linear law as it is,
+    and removes most of the bias that noise in the features causes at low frequencies.
+    """
     centre, level = features.mean(0), targets.mean(0)
-    slopes = _ridge(features - centre, targets - level)
+    sides = [features - centre, targets - level]
+    if smoothing > 1:
+        from scipy.signal import lfilter  # slow to import, and seldom needed
+
+        sides = [lfilter([1], [1, 1 / smoothing - 1], side, axis=0) for side in sides]
+    slopes = _ridge(*sides)
     return np.r_[slopes, [level - centre @ slopes]]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.record import Record
 from worldmodel.model.scales import Scales
 
@@ -9,6 +10,7 @@ BOX_MARGIN = 10
 """The output box reaches this many times the data's range beyond the data, on each side."""
 
 _CHUNK = 2**18
+_SAMPLED_STEPS = 8192
 _MAX_PEAK = 50
 """No scale is below a column's peak over this, so a rare spike can't swamp the network."""
 
@@ -40,6 +42,32 @@ def measure_scales(record: Record) -> Scales:
         action_spread=action_spread,
         reward=reward,
     )
+
+
+def slow_time(rollouts: Rollouts) -> int:
+    """For how many steps the typical column stays correlated, if noise masks its single steps.
+
+    It is 0 for data that moves smoothly, where short predictions show the dynamics well enough.
+    """
+    steps = np.arange(0, rollouts.steps, 1 + rollouts.steps // _SAMPLED_STEPS)
+    ends = np.cumsum(rollouts.lengths)
+    episode = np.searchsorted(ends, steps, side="right")
+    rows, room, data = steps + episode, ends[episode] - steps, rollouts.flat_observations
+    spans = 2 ** np.arange(10)
+    spans = spans[spans <= np.median(room)]
+    moved = np.array(
+        [
+            np.square(data[rows[room >= n] + n].astype(np.float64) - data[rows[room >= n]]).mean(0)
+            for n in spans
+        ]
+    )
+    if len(spans) < 3 or not moved[0].any():
+        return 0
+    # Noise adds the same to every span, whereas smooth motion grows with the span's square.
+    correlated = moved - moved[0] / 2 < data[rows].var(0, dtype=np.float64)
+    rough = moved[2] < 6 * moved[0]
+    times = (spans[:, None] * np.logical_and.accumulate(correlated)).max(0) * rough
+    return int(np.median(times[moved[0] > 0]))
 
 
 def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -92,7 +92,7 @@ class OutcomeReadout(Objective):
         self.rng = rng
         notable, share = record.notable[cache.steps], record.notable.mean()
         strata = (~notable, _BATCH, 1 - share), (notable, _NOTABLE_BATCH, share)
-        self.strata = [(np.flatnonzero(own), *rest) for own, *rest in strata if own.any()]
+        self.strata = [(np.flatnonzero(own), n, part) for own, n, part in strata if own.any()]
 
         rows, weights = self._join([own for own, _, _ in self.strata])
         held = record.validates_on(cache.steps[rows])
@@ -111,7 +111,9 @@ class OutcomeReadout(Objective):
 
     def _join(self, samples: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """One sample from each stratum as one batch, with weights that restore the true shares."""
-        shares = [share / len(rows) for rows, (*_, share) in zip(samples, self.strata, strict=True)]
+        shares = [
+            share / len(rows) for rows, (_, _, share) in zip(samples, self.strata, strict=True)
+        ]
         return np.concatenate(samples), np.repeat(shares, [len(rows) for rows in samples])
 
     def _loss(self, batch: Cache, weights: np.ndarray) -> Tensor:

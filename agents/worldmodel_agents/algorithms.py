@@ -75,8 +75,8 @@ _ON_POLICY = {
 }
 # By class name, since sb3-contrib need not be installed.
 _RECIPES = {
-    "SAC": Recipe(64, 16_000, _SOFT),
-    "TQC": Recipe(64, 16_000, _SOFT | {"top_quantiles_to_drop_per_net": 1}, {"n_quantiles": 11}),
+    "SAC": Recipe(64, 12_000, _SOFT),
+    "TQC": Recipe(64, 12_000, _SOFT | {"top_quantiles_to_drop_per_net": 1}, {"n_quantiles": 11}),
     "CrossQ": Recipe(64, 20_000, _SOFT | {"learning_rate": _falling(2e-3)}),
     "DQN": Recipe(64, 32_000, _GREEDY),
     "QRDQN": Recipe(64, 32_000, _GREEDY, {"n_quantiles": 11}),

@@ -1,4 +1,4 @@
-"""What the data says about a task: whether it needs memory, and whether it shows what to aim for."""
+"""What the data says about a task: whether it needs memory, and shows what to aim for."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -12,7 +12,7 @@ _MEMORY_GAIN = 0.5
 
 
 def needs_memory(rollouts: Rollouts) -> bool:
-    """Whether the observation leaves much of the next step open, and the past settles most of it."""
+    """Whether the observation leaves much of the next step open, which the past then settles."""
     steps, episodes = _sample(rollouts)
     observations, actions = rollouts.flat_observations, rollouts.flat_actions
 

@@ -24,6 +24,7 @@ from worldmodel_agents.adapter import Adapted, Adapter, make_single
 from worldmodel_agents.episodes import episode_returns, first_observations
 from worldmodel_agents.film import Film
 from worldmodel_agents.isolation import isolated
+from worldmodel_agents.trust import is_noisy
 
 MAX_EPISODES = 100_000
 STEP_CAP = 1000
@@ -107,7 +108,7 @@ def evaluate(
         try:
             film = None if gif is None else Film(made, gif)
             real = _Episodes(film or made, int(seed), max_steps or time_limit(made) or STEP_CAP)
-            collector, actor = Collector(real), _actor(policy, made, deterministic)
+            collector, actor = Collector(real), actor_for(policy, made, deterministic)
             while real.ended < episodes:
                 collector.run(1, actor)
             if film is not None:
@@ -141,8 +142,10 @@ def evaluate_imagined(
     if max_steps is None and like is not None:
         longest = int(like.lengths.max())
         max_steps = max(longest, model.episode_length) if like.terminated.all() else longest
-    imagination = Imagination(max_steps, reward=reward)
-    return imagine(_actor(policy, model, deterministic), model, imagination, first, episodes, seed)
+    imagination = Imagination(max_steps, sample=is_noisy(model), reward=reward)
+    return imagine(
+        actor_for(policy, model, deterministic), model, imagination, first, episodes, seed
+    )
 
 
 def imagine(
@@ -188,7 +191,7 @@ def _check(policy: Any, episodes: int, max_steps: int | None) -> None:
         require_count("max_steps", max_steps, 1)
 
 
-def _actor(policy: Any, world: gym.Env | WorldModel, deterministic: bool) -> "Settled":
+def actor_for(policy: Any, world: gym.Env | WorldModel, deterministic: bool) -> "Settled":
     """The policy, ready to act in the spaces of `world`. A bare SB3 algorithm gets the adapter."""
     expected: Any = world
     actor = policy

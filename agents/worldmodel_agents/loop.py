@@ -18,8 +18,9 @@ from worldmodel_agents.evaluation import STEP_CAP, Settled, evaluate_imagined, t
 from worldmodel_agents.isolation import isolated
 from worldmodel_agents.plan import Learning
 from worldmodel_agents.planner import Planner
-from worldmodel_agents.practice import default_penalty, practise
+from worldmodel_agents.practice import Caution, imagination_for, practise
 from worldmodel_agents.run import Run
+from worldmodel_agents.scaling import reward_scale
 from worldmodel_agents.trust import SHORTEST, trusted_horizon
 
 _REFIT: dict[str, Any] = {"horizon": 4, "context": 4, "batch": 48}
@@ -28,8 +29,6 @@ _USUAL_STEPS = 1000
 """A round with more data than this trains for longer, by the square root."""
 _LAST_ROUND = 2.5
 """The last round's model and policy are the ones returned, so they train this much longer."""
-_CAUTION = 1.0
-"""What the default penalty takes for a unit of disagreement, in units of a step's reward."""
 _EXPLORER: dict[str, Any] = {"horizon": 40, "interval": 10, "curiosity": 1.0}
 
 
@@ -65,7 +64,7 @@ class Loop:
         state.rollouts = rollouts = self.collector.rollouts()
         length = self.episode_length()
         exploring = not last and (
-            rollouts.steps < learning.explore * self.ends[-1] or is_aimless(rollouts)
+            rollouts.steps < min(learning.explore, self.ends[-1] / 2) or is_aimless(rollouts)
         )
         effort = np.clip(np.sqrt(rollouts.steps / _USUAL_STEPS), 1, 4) * (
             _LAST_ROUND if last else 1
@@ -76,21 +75,23 @@ class Loop:
             memory = needs_memory(rollouts) if learning.memory is None else learning.memory
             state.model = model = self._fit(state.model, rollouts, memory, effort, seeds[2])
             state.agent = agent = self._agent(state.agent, model, length, memory)
-            penalty = default_penalty(model, None, _CAUTION, rng)
-            imagination = learning.imagination(min(horizon, length), penalty)
-            steps = 0 if exploring else learning.steps(agent, effort)
-            if steps:
-                trial = length if last else None
-                practise(agent, model, imagination, learning, steps, rng, rollouts, trial)
+            # A policy that strays finds the model's errors, and the next fit mends them. But the
+            # last fit is final, and where staying alive pays, the edge of the data may be deadly.
+            deadly = reward_scale(model, None, agent.gamma, rng).living
+            caution = Caution() if last or deadly else Caution(range=0)
+            imagination = imagination_for(agent, model, learning, horizon, length, caution, rng)
+            if not exploring:
+                practise(agent, model, imagination, learning, effort, length, rng, rollouts)
         imagined = evaluate_imagined(agent, model, 32, seeds[3], max_steps=length)
         record = {
             "real_steps": rollouts.steps,
             "real_reward_per_step": float(np.mean(np.asarray(rollouts.flat_rewards)[known:])),
-            "imagined_steps": steps and agent.algorithm.num_timesteps,
+            "imagined_steps": 0 if exploring else agent.algorithm.num_timesteps,
             "imagined_return": imagined.mean,
             "imagined_length": float(imagined.lengths.mean()),
             "horizon": imagination.horizon,
-            "penalty": imagination.penalty,
+            "range_penalty": imagination.range_penalty,
+            "sample": int(imagination.sample),
             "gamma": agent.gamma,
             "memory": int(memory),
             "seconds": round(time.perf_counter() - started, 2),

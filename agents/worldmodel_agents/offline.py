@@ -1,7 +1,6 @@
 """`train_offline`: a policy from data alone."""
 
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,15 +19,14 @@ from worldmodel_agents.diagnosis import needs_memory
 from worldmodel_agents.evaluation import evaluate_imagined
 from worldmodel_agents.isolation import isolated, settled_seed
 from worldmodel_agents.plan import Learning, learning_from
-from worldmodel_agents.practice import default_penalty, practise
+from worldmodel_agents.practice import Caution, imagination_for, practise
 from worldmodel_agents.run import Run, conclude
 from worldmodel_agents.trust import SHORTEST, trusted_horizon
 
-_EFFORT = 6
+_EFFORT = 4
 """The policy trains for as long as in this many of `train`'s rounds."""
 _HELD_OUT = 0.05
-_CAUTION = 3.0
-"""What the default penalty takes for a unit of disagreement, in units of a step's reward."""
+_CAUTION = Caution(disagreement=1.0, range=0.5)
 
 
 def train_offline(
@@ -80,13 +78,18 @@ def train_offline(
         length = model.episode_length
         memory = memory if learning.memory is None else learning.memory
         agent = learning.agent(model, learning.discount(length, model.terminates), memory)
-        usual = default_penalty(model, reward, _CAUTION, rng)
-        imagination = replace(learning.imagination(min(horizon, length), usual), reward=reward)
-        steps = learning.steps(agent, _EFFORT)
-        practise(agent, model, imagination, learning, steps, rng, rollouts, length)
+        imagination = imagination_for(
+            agent, model, learning, horizon, length, _CAUTION, rng, reward
+        )
+        practise(agent, model, imagination, learning, _EFFORT, length, rng, rollouts)
 
     used = learning.describe(agent) | describe(
-        {"seed": seed, "reward": reward, "penalty": imagination.penalty}
+        {
+            "seed": seed,
+            "reward": reward,
+            "penalty": imagination.penalty,
+            "range_penalty": imagination.range_penalty,
+        }
     )
     run = Run(agent, model, rollouts, {"real_steps": 0, "settings": used}, held_out=held_out)
     run.imagined = evaluate_imagined(run, model, seed=seed, reward=reward)

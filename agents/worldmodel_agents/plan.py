@@ -22,8 +22,8 @@ from worldmodel_agents.description import describe
 
 MAX_ROUNDS = 1000
 _FIRST_ROUND = 60
-_GROWTH = 1.45
-_USUAL_ROUNDS = 10
+_GROWTH = 1.6
+_USUAL_ROUNDS = 8
 _FORESIGHT = 50
 """The discount looks this many steps ahead, or over a whole episode if that is shorter."""
 
@@ -48,7 +48,9 @@ class Learning:
     horizon: int | None = None
     """The longest imagined episode. None follows the model's accuracy on steps it has not seen."""
     penalty: float | None = None
-    """The reward lost for each unit of the ensemble's disagreement. None scales with the rewards."""
+    """The reward lost for each unit of the ensemble's disagreement. None: only offline."""
+    range_penalty: float | None = None
+    """The same for each standard deviation beyond the data's range. None suits the rewards."""
     max_disagreement: float | None = None
     """Imagined episodes are truncated where the ensemble disagrees by more than this."""
     real_share: float = 0.0
@@ -59,8 +61,10 @@ class Learning:
     """What takes the real steps once there is something to aim for."""
     curiosity: bool = True
     """Whether exploring seeks the ensemble's disagreement, or is random."""
-    explore: float = 0.0
-    """The share of the real steps that explore, even if there is something to aim for."""
+    explore: int = 150
+    """The first real steps, up to half of them, explore even if there is something to aim for."""
+    polish: bool = True
+    """Whether the model's gradient refines the policy after SB3, where there is such a gradient."""
     warm_start: bool = True
     """Whether each round's model and policy go on from the last round's."""
     device: str = "cpu"
@@ -79,16 +83,22 @@ class Learning:
             require_count("imagined_steps", self.imagined_steps, 1)
         if self.num_envs is not None:
             require_count("num_envs", self.num_envs, 1, 4096)
-        for name in ("real_share", "explore"):
-            require_number(name, getattr(self, name))
-            if getattr(self, name) > 1:
-                raise InputError(f"{name} must be a share from 0 to 1, not {getattr(self, name)}.")
-        for name in ("memory", "curiosity", "warm_start"):
+        require_count("explore", self.explore, 0)
+        require_number("real_share", self.real_share)
+        if self.real_share > 1:
+            raise InputError(f"real_share must be from 0 to 1, not {self.real_share!r}.")
+        for name in ("memory", "curiosity", "polish", "warm_start"):
             if not isinstance(getattr(self, name), bool | None):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         require_choice("collect_with", self.collect_with, get_args(Collecting))
         members = resolve("normal", 1, self.fit_kwargs)[1].members
-        if self.imagination(1, 0.0).wary and members < 2:
+        defences = Imagination(
+            self.horizon,
+            penalty=self.penalty or 0,
+            range_penalty=self.range_penalty or 0,
+            max_disagreement=self.max_disagreement,
+        )
+        if defences.wary and members < 2:
             raise InputError("Disagreement needs an ensemble. Fit with members=2 or more.")
         if not all(isinstance(each, BaseCallback) or callable(each) for each in self.callbacks):
             raise InputError("callback must be an SB3 callback, a function or a list of them.")
@@ -99,14 +109,6 @@ class Learning:
     def callbacks(self) -> list[Any]:
         given = [] if self.callback is None else self.callback
         return list(given) if isinstance(given, list | tuple) else [given]
-
-    def imagination(self, horizon: int, penalty: float) -> Imagination:
-        """How to imagine, given the horizon and the penalty that apply if none is set."""
-        return Imagination(
-            horizon if self.horizon is None else self.horizon,
-            penalty=penalty if self.penalty is None else self.penalty,
-            max_disagreement=self.max_disagreement,
-        )
 
     def discount(self, episode_length: int, terminates: bool) -> float:
         """Where episodes can end, what matters most may lie twice as far ahead."""

@@ -1,6 +1,6 @@
 """Model-predictive control by the improved cross-entropy method (iCEM)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from worldmodel.errors import InputError
+from worldmodel.imagination.circles import imagined_dynamics
 from worldmodel.imagination.rewards import (
     RewardFunction,
     require_reward_function,
@@ -55,7 +56,6 @@ class Planner:
     curiosity: float = 0.0
     """The reward gained for it."""
     seed: int | None = 0
-    _tracker: Tracker = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, WorldModel):
@@ -73,6 +73,8 @@ class Planner:
             raise InputError("The model knows no rewards. Give reward=function.")
         if (self.penalty or self.curiosity) and self.model.network.members < 2:
             raise InputError("Disagreement needs an ensemble. Fit with members=2 or more.")
+        with torch.no_grad():
+            self._dynamics = imagined_dynamics(self.model)
         self._tracker, self._rng = Tracker(self.model), numpy_generator(self.seed)
 
     @property
@@ -141,10 +143,10 @@ class Planner:
         flat = codec.low + (plans + 1) / 2 * (codec.high - codec.low)
         return codec.expand(codec.contract(np.where(codec.integer, np.rint(flat), flat)))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _values(self, state: State, plans: np.ndarray) -> np.ndarray:
         """The expected return `(N,)` of each plan `(N, H, A)`, along the ensemble's mean."""
-        model, dynamics, scales = self.model, self._tracker.dynamics, self.model.frame.scales
+        model, dynamics, scales = self.model, self._dynamics, self.model.frame.scales
         actions = self._actions(plans.swapaxes(0, 1))
         steps = model.frame.floats(scales.normalise_actions(actions))
         states, traces, changes = zip(*model.run(dynamics, state, steps, None), strict=True)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
@@ -16,13 +17,25 @@ from worldmodel_agents.adapter import adapt
 from worldmodel_agents.agent import Agent
 from worldmodel_agents.evaluation import Settled, imagine
 from worldmodel_agents.plan import Learning
+from worldmodel_agents.polish import can_polish, polish
 from worldmodel_agents.replay import add_real
 from worldmodel_agents.scaling import ScaledRewards, reward_scale, standardise
-from worldmodel_agents.selection import KeepBest
+from worldmodel_agents.selection import Best
+from worldmodel_agents.trust import is_noisy
 from worldmodel_agents.vec_env import ImaginedVecEnv
 
-_TRIAL_EPISODES = 64
-_TRIAL_STEPS = 300
+_TRIAL_EPISODES = 32
+_TRIAL_STEPS = 200
+_STEPS_PER_POLISH = 250
+_LEAST_ON_POLICY = 64
+"""An on-policy algorithm learns values from whole episodes, so it needs them this long."""
+
+
+class Caution(NamedTuple):
+    """The default penalties, in units of what one step's reward can matter."""
+
+    disagreement: float = 0.0
+    range: float = 2.0
 
 
 def practise(
@@ -30,18 +43,46 @@ def practise(
     model: WorldModel,
     imagination: Imagination,
     learning: Learning,
-    steps: int,
+    effort: float,
+    length: int,
     rng: np.random.Generator,
     real: Rollouts | None = None,
-    trial_length: int | None = None,
 ) -> None:
-    """Train for `steps` imagined steps, from the weights so far, with some `real` steps mixed in.
+    """Train for episodes of `length` steps, from the weights so far, which stay if they are best.
 
-    With `trial_length`, end with the weights that did best over imagined episodes that long.
+    `effort` is in usual rounds. Some of the `real` steps may be mixed in.
     """
-    algorithm = agent.algorithm
+    policy, steps = agent.algorithm.policy, learning.steps(agent, effort)
+    trial = replace(imagination, horizon=min(length, _TRIAL_STEPS), max_disagreement=None)
+    best = Best(
+        getattr(policy, "actor", policy),  # a critic keeps what it has learned
+        _trial(agent, model, trial, rng),
+    )
+    if agent.algorithm.num_timesteps:
+        best.check()
     if agent.memory is None:  # a latent state is on the right scale already
-        standardise(algorithm.policy, model)
+        standardise(policy, model)
+    _learn(agent, model, imagination, learning, steps, rng, real)
+    best.check()
+    updates = steps // _STEPS_PER_POLISH
+    if learning.polish and updates and can_polish(agent, model, imagination):
+        best.restore()
+        polish(agent, model, imagination, min(length, learning.horizon or length), updates, rng)
+        best.check()
+    best.restore()
+
+
+def _learn(
+    agent: Agent,
+    model: WorldModel,
+    imagination: Imagination,
+    learning: Learning,
+    steps: int,
+    rng: np.random.Generator,
+    real: Rollouts | None,
+) -> None:
+    """SB3's own training."""
+    algorithm = agent.algorithm
     scale = reward_scale(model, imagination.reward, agent.gamma, rng)
     seen = replace(imagination, latent=agent.memory is not None)
     imagined = ImaginedVecEnv(model, algorithm.n_envs, **vars(seen))
@@ -58,9 +99,6 @@ def practise(
         each if isinstance(each, BaseCallback) else ConvertCallback(each)
         for each in learning.callbacks
     ]
-    if trial_length is not None:
-        trial = replace(imagination, horizon=min(trial_length, _TRIAL_STEPS), max_disagreement=None)
-        callbacks.append(KeepBest(_trial(agent, model, trial, rng), steps))
     unmasked = {"use_masking": False}  # a model knows nothing of forbidden actions
     known = inspect.signature(algorithm.learn).parameters
     extra = {name: value for name, value in unmasked.items() if name in known}
@@ -79,8 +117,30 @@ def _trial(
     return lambda: imagine(actor, model, imagination, first, 2 * _TRIAL_EPISODES, seed).mean
 
 
-def default_penalty(
-    model: WorldModel, reward: RewardFunction | None, share: float, rng: np.random.Generator
-) -> float:
-    """The penalty at which a unit of disagreement costs `share` of what a step's reward can matter."""
-    return share * reward_scale(model, reward, 1.0, rng).step if model.network.members > 1 else 0.0
+def imagination_for(
+    agent: Agent,
+    model: WorldModel,
+    learning: Learning,
+    horizon: int,
+    length: int,
+    caution: Caution,
+    rng: np.random.Generator,
+    reward: RewardFunction | None = None,
+) -> Imagination:
+    """The user's settings where there are any, and otherwise what suits this model and reward."""
+    if not isinstance(agent.algorithm, OffPolicyAlgorithm):
+        horizon = max(horizon, _LEAST_ON_POLICY)
+    unit = reward_scale(model, reward, 1.0, rng).step
+    return Imagination(
+        horizon=learning.horizon or min(horizon, length),
+        start="both",
+        sample=is_noisy(model),
+        reward=reward,
+        penalty=_given(learning.penalty, unit * caution.disagreement),
+        range_penalty=_given(learning.range_penalty, unit * caution.range),
+        max_disagreement=learning.max_disagreement,
+    )
+
+
+def _given(setting: float | None, default: float) -> float:
+    return default if setting is None else setting

@@ -1,9 +1,8 @@
 """`Run`: what training gives, and its folder."""
 
 import json
-import platform
 from dataclasses import dataclass
-from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +28,8 @@ from worldmodel_agents.isolation import isolated
 from worldmodel_agents.memory import WithMemory
 from worldmodel_agents.plan import Learning
 from worldmodel_agents.report import write_report
+from worldmodel_agents.versions import versions
 
-_PACKAGES = ("worldmodel", "gymnasium", "numpy", "stable-baselines3", "torch")
 _SHAPING = ("policy", "policy_kwargs", "use_sde")
 """The arguments of an SB3 algorithm that its weights and its actions depend on."""
 
@@ -90,7 +89,7 @@ class Run:
         return self.agent.predict(observation, state, episode_start, deterministic)
 
     def wrap(self, env: EnvLike) -> gym.Env:
-        """The real environment as `policy` sees it: with memory, if it has any, and SB3's spaces."""
+        """The real environment as `policy` sees it: with any memory, and in SB3's spaces."""
         real = make_single(env, {})
         return adapt(real if self.agent.memory is None else WithMemory(real, self.model))
 
@@ -111,14 +110,13 @@ class Run:
 
 def conclude(run: Run, seconds: float) -> None:
     """Complete the metrics."""
-    versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     run.metrics = {
         "real_return": run.evaluation and run.evaluation.mean,
         "imagined_return": run.imagined and run.imagined.mean,
         "gap": run.evaluation and run.imagined and run.imagined.gap(run.evaluation),
         "seconds": round(seconds, 1),
         **run.metrics,
-        "versions": versions,
+        "versions": versions(),
         "evaluation": run.evaluation and run.evaluation.to_json(),
         "imagined": run.imagined and run.imagined.to_json(),
     }
@@ -151,11 +149,24 @@ def load_run(
     """
     folder = Path(path)
     if not storage.holds(folder / "weights", "policy"):
-        raise InputError(f"{path} holds no trained policy. Give the folder that train wrote.")
+        raise InputError(
+            f"{path} holds no trained policy. Give the folder that train wrote or, "
+            "if the run was stopped, go on with resume=True."
+        )
     header, weights = storage.read(folder / "weights", "policy")
-    model, settings = load(folder / "model"), header["settings"]
-    own = algo_kwargs or {}
-    stored = {k: v for k, v in settings["algo_kwargs"].items() if k in _SHAPING and k not in own}
+    model, own = load(folder / "model"), algo_kwargs or {}
+    misfit = f"The weights in {path} don't fit this policy. Give the run's algo and algo_kwargs."
+    try:
+        settings = header["settings"]
+        stored = {
+            k: v for k, v in settings["algo_kwargs"].items() if k in _SHAPING and k not in own
+        }
+        shape = float(settings["gamma"]), bool(settings["memory"])
+        oversized = _oversized(stored.get("policy_kwargs") or {}, weights)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{folder / 'weights'} is damaged. Restore it from a copy.") from error
+    if oversized:
+        raise InputError(misfit)
     try:
         learning = Learning(algo or restore(settings["algo"]), restore(stored) | own)
     except (LookupError, ImportError, AttributeError) as error:
@@ -164,17 +175,25 @@ def load_run(
             "Call load_run with the same algo and algo_kwargs."
         ) from error
     with isolated(0):
-        agent = learning.agent(model, settings["gamma"], settings["memory"])
+        agent = learning.agent(model, *shape)
     algorithm = agent.algorithm
     try:
         algorithm.policy.load_state_dict({k: torch.from_numpy(v) for k, v in weights.items()})
     except RuntimeError as error:
-        raise InputError(
-            f"The weights in {path} don't fit this policy. Give the run's algo and algo_kwargs."
-        ) from error
+        raise InputError(misfit) from error
     algorithm.env = None
     rollouts = Rollouts.load(folder / "rollouts") if (folder / "rollouts").exists() else None
     return Run(agent, model, rollouts, *_read_metrics(folder, settings))
+
+
+def _oversized(network: dict[str, Any], weights: dict[str, np.ndarray]) -> bool:
+    """Whether stored settings describe a network far larger than its weights."""
+    layers = network.get("net_arch") or []
+    stacks = layers.values() if isinstance(layers, dict) else [layers]
+    sizes = [sum(abs(a * b) for a, b in pairwise([1, *map(int, widths)])) for widths in stacks]
+    sizes += [value for value in network.values() if isinstance(value, int)]
+    total = sum(weight.size for weight in weights.values())
+    return max(sizes, default=0) > total or network.get("n_critics", 0) > len(weights)
 
 
 def _read_metrics(

@@ -14,7 +14,7 @@ from worldmodel.imagination.rewards import RewardFunction
 from worldmodel.imagination.simulator import Imagination, Simulator
 from worldmodel.model.model import WorldModel
 
-_CLIP = 10.0
+_FINEST = 0.2
 _SAMPLE_ENVS, _SAMPLE_STEPS = 512, 8
 
 
@@ -36,13 +36,15 @@ class Standardise(BaseFeaturesExtractor):
         """SB3's batch, with its categories already one-hot, to `(B, flat columns)`."""
         if self.keys is not None:
             observations = torch.cat([observations[key].flatten(1) for key in self.keys], 1)
-        return ((observations.flatten(1) - self.centre) * self.gain).clamp(-_CLIP, _CLIP)
+        return ((observations.flatten(1) - self.centre) * self.gain).asinh()
 
 
 def standardise(policy: torch.nn.Module, model: WorldModel) -> None:
     """Give every `Standardise` in the policy the scales of the model's data."""
     scales, codec = model.frame.scales, model.observation_codec
-    spread = scales.spread.copy()
+    rows = model.starts.observations[:, :-1][model.starts.usable]
+    centre = np.median(rows, 0).astype(np.float64)
+    spread = np.maximum(np.median(np.abs(rows - centre), 0), _FINEST * scales.spread)
     for start, stop in codec.one_hot:
         spread[start:stop] = 0.5  # a rare category's own spread would make it a huge input
     blurred = scales.moves & (np.abs(scales.centre) * np.finfo(np.float32).eps > 0.05 * spread)
@@ -54,7 +56,7 @@ def standardise(policy: torch.nn.Module, model: WorldModel) -> None:
         )
     for module in policy.modules():
         if isinstance(module, Standardise):
-            module.centre.copy_(torch.from_numpy(scales.centre))
+            module.centre.copy_(torch.from_numpy(centre))
             module.gain.copy_(torch.from_numpy(1 / spread))
 
 
@@ -67,6 +69,8 @@ class RewardScale(NamedTuple):
     spread: float
     step: float = 1.0
     """How much one ordinary step's reward can matter: its spread or, if episodes can end, size."""
+    living: float = 0.0
+    """What an ordinary step pays, if episodes can end and going on pays. Otherwise 0."""
 
     def __call__(self, rewards: np.ndarray, terminated: np.ndarray) -> np.ndarray:
         return (rewards - self.centre - self.charge * terminated) / self.spread
@@ -83,10 +87,9 @@ def reward_scale(
     if reward is None and model.frame.scales.rewards_vary:
         spread = max(spread, model.frame.scales.reward[1])  # the sample may miss a rare reward
     ordinary = rewards if terminated.all() else rewards[~terminated]
-    step = float(ordinary.std())
-    if model.terminates:
-        step = max(step, abs(float(ordinary.mean())))
-    return RewardScale(centre, charge, spread if spread > 1e-9 * abs(centre) else 1.0, step)
+    usual, scatter = float(ordinary.mean()) * model.terminates, float(ordinary.std())
+    spread = spread if spread > 1e-9 * abs(centre) else 1.0
+    return RewardScale(centre, charge, spread, max(scatter, abs(usual)), usual * (usual > scatter))
 
 
 def termination_charge(centre: float, gamma: float) -> float:

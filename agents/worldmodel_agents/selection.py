@@ -1,38 +1,24 @@
-"""Keeps the weights that do best in imagination, since SB3's last ones can be a passing slump."""
+"""Keeps the weights that do best in imagination, since the last ones can be a passing slump."""
 
 import copy
 import math
 from collections.abc import Callable
 from typing import Any
 
-from stable_baselines3.common.callbacks import BaseCallback
-
-_CHECKS = (0.0, 0.5, 0.625, 0.75, 0.875)
-"""The shares of training after which the policy is scored. It is scored at the end too."""
+from torch import nn
 
 
-class KeepBest(BaseCallback):
-    """Ends `steps` of training with the weights to which `score` gave the most."""
+class Best:
+    """The weights of a policy to which `score` has given the most. Later ones win a tie."""
 
-    def __init__(self, score: Callable[[], float], steps: int) -> None:
-        super().__init__()
-        self._score, self._due = score, [share * steps for share in _CHECKS]
-        self._best = -math.inf
+    def __init__(self, policy: nn.Module, score: Callable[[], float]) -> None:
+        self._policy, self._score, self._best = policy, score, -math.inf
         self._weights: dict[str, Any] = {}
 
-    def _on_step(self) -> bool:
-        return True
-
-    def _on_rollout_start(self) -> None:
-        if self._due and self.model.num_timesteps >= self._due[0]:
-            del self._due[0]
-            self._check()
-
-    def _on_training_end(self) -> None:
-        self._check()
-        self.model.policy.load_state_dict(self._weights)
-
-    def _check(self) -> None:
+    def check(self) -> None:
         score = self._score()
-        if score >= self._best:
-            self._best, self._weights = score, copy.deepcopy(self.model.policy.state_dict())
+        if score >= self._best or not self._weights:
+            self._best, self._weights = score, copy.deepcopy(self._policy.state_dict())
+
+    def restore(self) -> None:
+        self._policy.load_state_dict(self._weights)

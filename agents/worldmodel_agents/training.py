@@ -63,7 +63,7 @@ def train(
         out: A new or empty folder for each real step, each round's checkpoint and the results.
         env_kwargs: For making the environment.
         resume: Go on with the run in `out`, if there is one. A larger `real_steps` extends it.
-        rounds: How often to collect, fit and train. None takes up to 10, by the budget.
+        rounds: How often to collect, fit and train. None takes up to 8, by the budget.
         eval_seed: The first evaluation episode's reset seed.
         eval_max_steps: As `max_steps` in `evaluate`.
         progress: Whether to show a bar. By default it shows on a terminal.

@@ -4,18 +4,38 @@ import numpy as np
 import torch
 
 from worldmodel.data.rollouts import Rollouts
+from worldmodel.imagination.circles import imagined_dynamics
 from worldmodel.model.model import WorldModel
-from worldmodel.model.network import Dynamics
+from worldmodel.model.network import Dynamics, time_major
 
 SHORTEST, LONGEST = 16, 64
 _WINDOWS, _CONTEXT = 64, 4
+_NOISE = 0.05
+"""A scatter below this share of a typical step is taken for the model's error."""
 _TOLERANCE = 0.5
 """The error, in standard deviations of the data, at which a prediction has gone astray."""
 
 
 @torch.no_grad()
+def is_noisy(model: WorldModel) -> bool:
+    """Whether the data's steps scatter about the model's mean as much as its samples do.
+
+    If they don't, the samples' scatter is the density's own error, and the mean is more faithful.
+    """
+    starts, dynamics = model.starts, Dynamics(model.network)
+    sequences = model.frame.sequences(starts.observations, starts.actions)
+    trace, usable = dynamics.observe(sequences)[0], starts.usable.T.ravel()
+    drawn = model.draw(dynamics, trace, torch.Generator().manual_seed(0))
+    real, imagined = (
+        float((change - trace.mean)[:, usable].norm(dim=-1).median())
+        for change in (time_major(sequences.change), drawn)
+    )
+    return real > max(_NOISE, 0.5 * imagined) or bool(model.frame.scales.discrete.any())
+
+
+@torch.no_grad()
 def trusted_horizon(model: WorldModel, rollouts: Rollouts, first_step: int = 0) -> int:
-    """How long the model follows most of the real steps from `first_step` on, given their actions."""
+    """How long the model, given the actions, follows most real steps from `first_step` on."""
     steps = np.unique(np.linspace(first_step, rollouts.steps - 1, _WINDOWS).astype(int))[:, None]
     episode = np.searchsorted(rollouts.starts, steps, side="right") - 1
     start = rollouts.starts[episode]
@@ -24,7 +44,7 @@ def trusted_horizon(model: WorldModel, rollouts: Rollouts, first_step: int = 0) 
     observations = rollouts.flat_observations[np.minimum(rows, end) + episode]
     actions = rollouts.flat_actions[np.minimum(rows[:, :-1], end - 1)]
 
-    scales, dynamics = model.frame.scales, Dynamics(model.network)
+    scales, dynamics = model.frame.scales, imagined_dynamics(model)
     state = model.warm(dynamics, observations[:, : _CONTEXT + 1], actions[:, :_CONTEXT])
     future = model.frame.floats(scales.normalise_actions(actions[:, _CONTEXT:])).unbind(1)
     histories = [after.history[0] for after, _, _ in model.run(dynamics, state, future, None)]

@@ -24,6 +24,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 CAP = 20
 SPACING = 1.12
 """Each evaluation comes after this many times the steps of the one before."""
+_SLOW = ("Reacher-v5", "LunarLander-v3")
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,20 @@ def tuned(task: Task) -> Baseline:
             "tau": 0.02,
             "exploration_fraction": 0.05,
         }
+        if task.name == "CartPole-v1":
+            dqn |= {
+                "learning_rate": 2e-3,
+                "gamma": 0.98,
+                "n_steps": 5,
+                "exploration_fraction": 0.03,
+            }
+            scaled["norm_reward"] = False
         return Baseline(DQN, shared | dqn, normalise=scaled)
     sac = {"learning_rate": 3e-3, "gamma": 0.97, "tau": 0.05, "gradient_steps": 3}
     sac |= {"ent_coef": "auto_0.2"}
     if task.name == "MountainCarContinuous-v0":  # white noise never reaches the goal
-        noise = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.full(1, 0.5))
-        sac |= {"action_noise": noise, "gamma": 0.995, "n_steps": 5}
+        noise = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.full(1, 2.0), theta=1.0, dt=0.05)
+        sac |= {"action_noise": noise, "gamma": 0.995, "n_steps": 10, "learning_rate": 1e-3}
     return Baseline(SAC, shared | sac, normalise=scaled)
 
 
@@ -103,7 +112,7 @@ class Watch(BaseCallback):
     def __init__(self, task: Task, envs: gym.vector.VectorEnv, seconds: float) -> None:
         super().__init__()
         self.task, self.envs, self.seconds = task, envs, seconds
-        self.due, self.started = task.target / 2, time.process_time()
+        self.due, self.started = task.target / 10, time.process_time()
         self.curve: list[list[float]] = []
 
     def predict(self, observations: np.ndarray, *rest: Any, deterministic: bool) -> Any:
@@ -138,7 +147,7 @@ def measure(task: Task, baseline: Baseline, seed: int, seconds: float) -> dict[s
 def main(
     only: str = "",
     kinds: tuple[str, ...] = ("tuned", "zoo"),
-    seeds: int = 1,
+    seeds: int = 3,
     seconds: float = 3600,
     out: Path = RESULTS / "agent_baselines.json",
 ) -> None:
@@ -147,7 +156,7 @@ def main(
     Args:
         only: Measure just the tasks whose name contains this.
         kinds: The baselines to measure.
-        seeds: Runs of each.
+        seeds: Runs of the tuned baseline on each task but the slow ones. The rest get one.
         seconds: The CPU allowance of one run.
         out: The result file.
     """
@@ -156,7 +165,8 @@ def main(
     for seed in range(seeds):
         for kind in kinds:
             for name, task in TASKS.items():
-                if only in name and str(seed) not in read(out).get(f"{name}: {kind}", {}):
+                wanted = only in name and (not seed or (kind == "tuned" and name not in _SLOW))
+                if wanted and str(seed) not in read(out).get(f"{name}: {kind}", {}):
                     baseline = {"tuned": tuned, "zoo": zoo}[kind](task)
                     record(
                         out, f"{name}: {kind}", str(seed), measure(task, baseline, seed, seconds)

@@ -1,134 +1,184 @@
-"""Real returns of policies trained in imagination, with default settings.
+"""Real returns of policies trained in imagination: the tasks, larger budgets, cores and ablations.
 
-Each run is a process of its own, so its seconds and memory include imports, evaluation and the
-report. Finished runs are kept in the result file and not repeated.
+Finished runs are kept in the result file and not repeated. `agent_tables.py` writes them up.
 """
 
 import json
-import re
-import resource
-import subprocess
+import os
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+import torch
 import tyro
+from control_tasks import (
+    EPISODES,
+    FIRST_SEED,
+    HIDDEN,
+    RESULTS,
+    TASKS,
+    Task,
+    part_way,
+    read,
+    record,
+    score,
+)
 
+import worldmodel as wm
+import worldmodel_agents as wa
 from worldmodel_envs import ENV_IDS
 
-DOCS = Path(__file__).parents[2] / "docs"
-RESULTS = DOCS / "results" / "agents.json"
-GAP_TO_CLOSE = 0.9
+PENDULUM = TASKS["Pendulum-v1"]
+TUNING_SEED, TUNING_EPISODES = 100, 5000
+"""Ablations choose the defaults, so they have training and evaluation seeds of their own."""
 
 
 @dataclass(frozen=True)
 class Case:
-    env: str
-    real_steps: int
+    group: str
+    task: Task
+    """Its `target` is the budget."""
     seeds: int
-    target: float | None = None
-    """None takes the return that closes 90% of the gap between random and model-free."""
-    core: str = "simplex"
-    algo: str | None = None
+    label: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
     log: str | None = None
     """The poor policy whose log is all that an offline run gets."""
-    penalty: float | None = None
+
+    @property
+    def name(self) -> str:
+        return ": ".join(filter(None, (self.group, self.task.name, self.label)))
 
 
-CASES = {
-    "Pendulum-v1": Case("Pendulum-v1", 1000, 5, -200),
-    "Pendulum-v1, router": Case("Pendulum-v1", 1000, 5, -200, core="router"),
-    "CartPole-v1": Case("CartPole-v1", 3000, 5, 475),
-    **{env: Case(env, 5000, 3) for env in ENV_IDS},
-    **{
-        f"Offline, {log} log{label}": Case("Pendulum-v1", 10_000, 3, -250, log=log, penalty=penalty)
-        for log in ("random", "braking")
-        for label, penalty in (("", None), (", no penalty", 0.0))
-    },
+_ABLATIONS: dict[str, list[dict[str, Any]]] = {
+    "Pendulum-v1": [
+        {},
+        {"explore": 0},
+        {"polish": False},
+        {"warm_start": False},
+        {"horizon": 200},
+        {"penalty": 4.0},
+        {"max_disagreement": 0.1},
+        {"real_share": 0.25},
+        {"collect_with": "planner"},
+    ],
+    "CartPole-v1": [{}, {"range_penalty": 0.0}],
+    "MountainCarContinuous-v0": [{}, {"curiosity": False}],
+    "InvertedDoublePendulum-v5": [{}, {"polish": False}],
+    HIDDEN: [{}, {"memory": False}],
 }
+CASES = [
+    *(
+        Case("command", replace(PENDULUM, target=1000), 5, core, {"core": core})
+        for core in ("simplex", "router")
+    ),
+    *(Case("task", task, 3 if task.target > 10_000 else 5) for task in TASKS.values()),
+    Case("more", replace(TASKS["CartPole-v1"], target=3000), 3),
+    *(Case("more", Task(env, part_way(env, 0.9), 5000), 1) for env in ENV_IDS),
+    Case("more", Task("HalfCheetah-v5", np.nan, 20_000), 1),
+    *(
+        Case("offline", Task(PENDULUM.name, -250, 10_000), 3, log + label, settings, log)
+        for log in ("random", "braking", "timid")
+        for label, settings in (("", {}), (", no penalty", {"penalty": 0, "range_penalty": 0}))
+    ),
+    Case("planner", replace(PENDULUM, target=2000), 1),
+    *(
+        Case("core", TASKS[name], 2, core, {"core": core})
+        for name in ("Pendulum-v1", "CartPole-v1", HIDDEN)
+        for core in ("router", "gru")
+    ),
+    *(
+        Case("ablation", TASKS[name], 2, "".join(f"{k}={v!r}" for k, v in change.items()), change)
+        for name, changes in _ABLATIONS.items()
+        for change in changes
+    ),
+]
 
 
-def measure(case: Case, seed: int) -> dict[str, Any]:
-    """One run, in this process."""
-    import worldmodel as wm
-    import worldmodel_agents as wa
+def online(case: Case, seed: int) -> dict[str, Any]:
+    """`curve` holds `[real steps, CPU seconds without evaluation, return]` for each policy."""
+    envs = gym.vector.SyncVectorEnv([case.task.make] * EPISODES)
+    tuning, started = case.group == "ablation", time.process_time()
+    curve: list[list[float]] = []
 
-    rng, extra = np.random.default_rng(seed), {}
+    def watch(agent: Any, figures: dict[str, Any]) -> None:
+        nonlocal started
+        spent, steps = time.process_time() - started, figures["real_steps"]
+        if figures["imagined_steps"] and (case.group == "task" or steps == case.task.target):
+            real = score(agent, envs, TUNING_EPISODES if tuning else FIRST_SEED)
+            curve.append([steps, round(spent, 1), real])
+        started = time.process_time() - spent
+
+    settings = case.settings | {"eval_episodes": 0, "on_round": watch, "progress": False}
+    run = wa.train(case.task.make, case.task.target, seed + TUNING_SEED * tuning, **settings)
+    return {"curve": curve, "memory": run.agent.memory is not None}
+
+
+def command(case: Case, seed: int) -> dict[str, Any]:
+    """The whole command in a process of its own, with imports, evaluation and the report."""
+    with tempfile.TemporaryDirectory() as out:
+        words = f"train {case.task.name} --real-steps {case.task.target} --core {case.label}"
+        program = [sys.executable, "-c", "import worldmodel_cli; worldmodel_cli.main()"]
+        arguments = [*program, *words.split(), "--seed", str(seed), "--out", out]
+        usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.executable, arguments), 0)[2]
+        metrics = json.loads((Path(out) / "metrics.json").read_text())
+    seconds = round(usage.ru_utime + usage.ru_stime, 1)
+    return {
+        "curve": [[case.task.target, seconds, round(metrics["real_return"], 2)]],
+        "imagined": round(metrics["imagined_return"], 2),
+        "megabytes": usage.ru_maxrss // 1024,
+    }
+
+
+def offline(case: Case, seed: int) -> dict[str, Any]:
+    rng = np.random.default_rng(seed)
     poor = {
         "random": lambda observation: rng.uniform(-2, 2, 1),
         "braking": lambda observation: rng.normal(-0.3 * observation[2:], 0.5),
+        "timid": lambda observation: rng.normal(-0.5 * observation[2:], 0.1),
     }
-    with tempfile.TemporaryDirectory() as out:
-        if case.log is None:
-            run = wa.train(case.env, case.real_steps, seed, case.algo, case.core, out=out)
-        else:
-            log = wm.collect(case.env, case.real_steps, poor[case.log], seed)
-            run = wa.train_offline(log, None, case.penalty, seed, case.algo, case.core, out)
-            extra["logged_return"] = round(float(np.asarray(log.flat_rewards).sum()) / len(log), 1)
-            run.evaluation = wa.evaluate(run, case.env)
-            run.imagined = wa.evaluate_imagined(run, run.model, like=run.evaluation.rollouts)
-    assert run.evaluation and run.imagined
-    return extra | {
-        "real": round(run.evaluation.mean, 2),
-        "imagined": round(run.imagined.mean, 2),
-        "cpu_seconds": round(time.process_time(), 1),
-        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    log = wm.collect(case.task.name, case.task.target, poor[str(case.log)], seed)
+    started = time.process_time()
+    run = wa.train_offline(log, seed=seed, progress=False, **case.settings)
+    seconds, real = round(time.process_time() - started, 1), wa.evaluate(run, case.task.name)
+    return {
+        "curve": [[log.steps, seconds, round(real.mean, 2)]],
+        "imagined": round(wa.evaluate_imagined(run, run.model, like=real.rollouts).mean, 2),
+        "logged": round(float(np.asarray(log.flat_rewards).sum()) / len(log), 1),
     }
 
 
-def target(case: Case) -> float:
-    if case.target is not None:
-        return case.target
-    reference = json.loads((RESULTS.parent / "model_free.json").read_text())[case.env]
-    return reference["random"] + GAP_TO_CLOSE * (reference["model_free"] - reference["random"])
+def planner(case: Case, seed: int) -> dict[str, Any]:
+    """The planner alone, one action at a time, in a model of random steps."""
+    model = wm.fit(wm.collect(case.task.name, case.task.target, seed=seed), seed=seed)
+    started = time.process_time()
+    real = wa.evaluate(wa.Planner(model), case.task.name)
+    seconds = time.process_time() - started
+    return {
+        "curve": [[case.task.target, round(seconds, 1), round(real.mean, 2)]],
+        "milliseconds": round(1000 * seconds / int(real.lengths.sum()), 1),
+    }
 
 
-def table(results: dict[str, dict[str, Any]]) -> str:
-    lines = [
-        "| Task | Real steps | Target | Seeds at target | Real return | Worst seed | Imagined "
-        "| CPU seconds | MB |",
-        "|---" * 9 + "|",
-    ]
-    for name, case in CASES.items():
-        if runs := list(results.get(name, {}).values()):
-            real, imagined, seconds, memory = (
-                [run[key] for run in runs]
-                for key in ("real", "imagined", "cpu_seconds", "megabytes")
-            )
-            met = sum(value >= target(case) for value in real)
-            lines.append(
-                f"| {name} | {case.real_steps:,} | {target(case):.1f} | {met} of {len(runs)} "
-                f"| {median(real):.1f} | {min(real):.1f} | {median(imagined):.1f} "
-                f"| {max(seconds):.0f} | {max(memory)} |"
-            )
-    return re.sub(r"-(?=\d)", "−", "\n".join(lines))
-
-
-def main(only: str = "", single: tuple[str, int] | None = None) -> None:
-    """Measure the runs that the result file lacks, and rewrite the table in docs/agents.md.
+def main(only: str = "", seeds: int = 5, out: Path = RESULTS / "agents.json") -> None:
+    """Measure the runs that the result file lacks, seed by seed.
 
     Args:
-        only: Measure just the cases whose name contains this.
-        single: Print the result of one case and seed, and write nothing.
+        only: Measure just the cases whose name contains this, such as "task:" or "Reacher".
+        seeds: The most seeds of any case.
+        out: The result file.
     """
-    if single:
-        print(json.dumps(measure(CASES[single[0]], single[1])))
-        return
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    wanted = [(seed, name) for name in CASES if only in name for seed in range(CASES[name].seeds)]
-    for seed, name in sorted(wanted):
-        if str(seed) not in results.setdefault(name, {}):
-            command = [sys.executable, __file__, "--single", name, str(seed)]
-            results[name][str(seed)] = json.loads(subprocess.check_output(command))
-            print(name, seed, results[name][str(seed)], flush=True)
-            RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-    page = DOCS / "agents.md"
-    page.write_text(re.sub(r"\| Task \|.*(\n\|.*)*", table(results), page.read_text()))
+    torch.set_num_threads(1)
+    kinds = {"command": command, "offline": offline, "planner": planner}
+    for seed in range(seeds):
+        for case in CASES:
+            done = str(seed) in read(out).get(case.name, {})
+            if only in case.name and seed < case.seeds and not done:
+                record(out, case.name, str(seed), kinds.get(case.group, online)(case, seed))
 
 
 if __name__ == "__main__":

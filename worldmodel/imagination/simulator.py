@@ -9,6 +9,7 @@ from torch import Tensor
 
 from worldmodel.data.spaces import Codec
 from worldmodel.errors import InputError
+from worldmodel.imagination.circles import imagined_dynamics
 from worldmodel.imagination.rewards import (
     RewardFunction,
     require_reward_function,
@@ -22,8 +23,10 @@ from worldmodel.randomness import torch_generator
 from worldmodel.settings import require_choice, require_count, require_number
 
 MAX_ENVS = 2**20
+FAR = 2.0
+"""Standard deviations beyond the data's range, past which `range_penalty` takes no more."""
 
-Start = Literal["anywhere", "reset"]
+Start = Literal["anywhere", "reset", "both"]
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,15 @@ class Imagination:
     horizon: int | None = None
     """Episodes are truncated after this many steps. None takes the data's episode length."""
     start: Start = "anywhere"
-    """Episodes branch from any real state, or begin only where real episodes began."""
+    """Episodes branch from any real state, begin where real episodes began, or half each."""
     sample: bool = True
     """Whether steps are drawn from the predicted distribution, or follow its mean."""
     reward: RewardFunction | None = None
     """Replaces the learned reward."""
     penalty: float = 0.0
     """The reward lost for each unit of the members' disagreement about a step."""
+    range_penalty: float = 0.0
+    """The reward lost for each standard deviation by which a step leaves the data's range."""
     max_disagreement: float | None = None
     """A step about which the members disagree by more than this truncates its episode."""
     latent: bool = False
@@ -51,6 +56,7 @@ class Imagination:
         require_choice("start", self.start, get_args(Start))
         require_reward_function(self.reward)
         require_number("penalty", self.penalty)
+        require_number("range_penalty", self.range_penalty)
         if self.max_disagreement is not None:
             require_number("max_disagreement", self.max_disagreement, positive=True)
 
@@ -76,7 +82,7 @@ class Simulator:
     settings need other members' view of its steps, it has a whole column instead.
     """
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def __init__(self, model: WorldModel, num_envs: int, settings: Imagination) -> None:
         require_count("num_envs", num_envs, 1, MAX_ENVS)
         self.members = model.network.members
@@ -86,10 +92,11 @@ class Simulator:
         self.horizon = settings.horizon or model.episode_length
         self.codec = Codec(latent_space(model)) if settings.latent else model.observation_codec
         """Of the observations that this simulator gives."""
-        self._dynamics, self._device = Dynamics(model.network), model.device
-        pool = model.starts.warm if settings.start == "anywhere" else model.starts.cold
-        self._pool = pool(model.frame, self._dynamics)
+        self._dynamics, self._device = imagined_dynamics(model), model.device
+        self._pool = start_states(model, self._dynamics, settings.start)
         self._learned_rewards = settings.reward is None and model.frame.scales.rewards_vary
+        seen = model.starts.observations[:, :-1][model.starts.usable]
+        self._range = seen.min(0), seen.max(0)
 
         self._shared = settings.wary or settings.latent
         self._envs = torch.arange(num_envs, device=self._device)
@@ -104,7 +111,7 @@ class Simulator:
     def seed(self, rng: np.random.Generator) -> None:
         self._generator = torch_generator(rng)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def reset(self, mask: np.ndarray | None = None) -> None:
         """Begin new episodes in the environments that `mask` `(N,)` marks, or in all."""
         if mask is None or mask.all() or not self.observations.size:
@@ -118,7 +125,7 @@ class Simulator:
         self._elapsed[mask] = 0
         self._read_observations()
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def step(self, actions: Any) -> Transition:
         """Advance every environment by a batch of actions, which are clipped to their space."""
         if not self.observations.size:
@@ -144,6 +151,9 @@ class Simulator:
         truncated = self._elapsed >= self.horizon
         if settings.reward is not None:
             rewards = users_rewards(settings.reward, model, before, flat, self._flat)
+        if settings.range_penalty:
+            beyond = np.abs(self._flat - self._flat.clip(*self._range)) / model.frame.scales.spread
+            rewards = rewards - settings.range_penalty * beyond.max(1).clip(max=FAR)
         if settings.wary:
             disagreement = dynamics.disagreement(trace).cpu().numpy()
             rewards = rewards - settings.penalty * disagreement
@@ -193,3 +203,12 @@ class Simulator:
         if self._shared:
             return values.expand(self.members, -1, -1)
         return values.index_select(0, self._owner).unflatten(0, (self.members, -1))
+
+
+def start_states(model: WorldModel, dynamics: Dynamics, start: Start) -> State:
+    pool = (model.starts.cold if start == "reset" else model.starts.warm)(model.frame, dynamics)
+    if start != "both":
+        return pool
+    cold = model.starts.cold(model.frame, dynamics)
+    rows = torch.arange(pool.core.shape[1], device=model.device) % cold.core.shape[1]
+    return State(*(torch.cat([a, b[:, rows]], 1) for a, b in zip(pool, cold, strict=True)))

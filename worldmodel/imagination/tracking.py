@@ -18,7 +18,7 @@ _LATENT_LIMIT = 10.0
 
 
 def latent(network: Network, state: State) -> Tensor:
-    """`(B, latent size)`: the normalised observation, the latest steps and the first member's core."""
+    """`(B, L)`: the normalised observation, the latest steps and the first member's core."""
     room = history_size(network.size, network.action_size, _LATENT_LAGS)
     history, core = state.history[0, :, :room], state.core[0].flatten(1)[:, : network.core.width]
     parts = (
@@ -35,7 +35,7 @@ def latent_space(model: WorldModel) -> spaces.Box:
 
 
 def follow(dynamics: Dynamics, state: State, action: Tensor, x: Tensor) -> State:
-    """The state after the normalised actions `(B, A)` led to the normalised observations `(B, D)`."""
+    """The state after actions `(B, A)` led to observations `(B, D)`, both normalised."""
     network = dynamics.network
     action, x = (part.expand(network.members, -1, -1) for part in (action, x))
     change = (x - state.history[..., : network.size]) / network.step_size.where(

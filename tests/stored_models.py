@@ -26,9 +26,10 @@ def rollouts(data="plain"):
     for t in range(24):
         x[:, t + 1] = x[:, t] @ [[0.9, 0.3], [-0.3, 0.9]] + 0.3 * push[:, t] + 0.05 * x[:, t + 1]
     rewards, ends = -np.abs(x[:, 1:, 0]), np.arange(24) == [[23], [23], [99]]
-    if data == "free":  # float64, far from zero, with a column that never moves
+    if data == "free":  # float64, far from zero, with an angle and a column that never moves
         still = np.arange(3.0)[:, None, None] * np.ones((3, 25, 1))
-        return wm.Rollouts.from_arrays(list(np.dstack([x + 1e6, still])), None)
+        angle = np.cos(x[..., 0]), np.sin(x[..., 0])
+        return wm.Rollouts.from_arrays(list(np.dstack([x + 1e6, *angle, still])), None)
     if data == "plain":
         return wm.Rollouts.from_arrays(np.float32(x), np.float32(push), rewards, ends)
     mode, count = np.rint(x[..., 0].clip(-1, 1)), np.rint(4 + x[..., 1:]).clip(0, 9)

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import worldmodel as wm
 import worldmodel_agents as wa
 from stored_models import predictions, run_predictions
+from worldmodel import storage
 from worldmodel.cores import NAMED_CORES
 from worldmodel.storage import FORMAT_VERSION
 
@@ -52,4 +54,15 @@ def test_a_run_with_a_cut_file_is_refused(tmp_path, file):
     folder = shutil.copytree(FIXTURES / VERSIONS[-1] / "run", tmp_path / "run")
     (folder / file).write_bytes((folder / file).read_bytes()[:-20])
     with pytest.raises(wm.InputError, match="is damaged"):
+        wa.load_run(folder)
+
+
+@pytest.mark.parametrize("sizes", [{"net_arch": [10**6, 10**6]}, {"n_critics": 10**9}])
+def test_an_absurd_policy_is_refused_before_it_is_built(tmp_path, monkeypatch, sizes):
+    folder = shutil.copytree(FIXTURES / VERSIONS[-1] / "run", tmp_path / "run")
+    header, weights = storage.read(folder / "weights", "policy")
+    header["settings"]["algo_kwargs"]["policy_kwargs"] |= sizes
+    storage.write(folder / "weights", "policy", header, weights, overwrite=True)
+    monkeypatch.setattr(torch.nn, "Linear", lambda *_, **__: pytest.fail("a layer was built"))
+    with pytest.raises(wm.InputError, match="don't fit this policy"):
         wa.load_run(folder)

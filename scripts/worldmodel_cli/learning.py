@@ -26,8 +26,8 @@ class Training:
     """What takes the real steps once there is something to aim for."""
     curiosity: Switch = None
     """Exploring seeks the ensemble's disagreement. Otherwise it is random."""
-    explore: Number = None
-    """The share of the real steps that explore, even if there is something to aim for."""
+    explore: Count = None
+    """How many of the first real steps explore, up to half of the budget."""
     warm_start: Switch = None
     """Each round's model and policy go on from the last round's."""
     eval_episodes: int = 20
@@ -86,12 +86,17 @@ class Policy:
     horizon: Count = None
     """The longest imagined episode. By default it follows the model's measured accuracy."""
     penalty: Number = None
-    """The reward lost for each unit of the ensemble's disagreement. By default it scales with the
-    rewards, and 0 turns it off."""
+    """The reward lost for each unit of the ensemble's disagreement. By default there is one only
+    offline, which suits the rewards. 0 turns it off."""
+    range_penalty: Number = None
+    """The reward lost for each standard deviation beyond the data's range. By default it suits
+    the rewards, and 0 turns it off."""
     max_disagreement: Number = None
     """Imagined episodes are cut where the ensemble disagrees by more than this."""
     real_share: Number = None
     """Real transitions in an off-policy algorithm's buffer, for each imagined one."""
+    polish: Switch = None
+    """The model's gradient refines the policy after Stable-Baselines3 has trained it."""
     memory: Switch = None
     """The policy acts on the model's latent state. By default only if the data need it."""
 

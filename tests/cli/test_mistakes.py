@@ -65,6 +65,8 @@ MISTAKES = {
     "evaluate {run} --gif taken/kept.csv": "ends in .gif",
     "export {run} --out taken/kept.csv": "ends in .onnx",
     "export {model} --out new.onnx --part policy": "no trained policy",
+    "sweep Pendlum-v1 --out new": "did you mean Pendulum-v1",
+    "simulate {tank} {data} --context 5 --out new.csv": "space is",
     "sweep --out new": "ENV is required",
     "sweep Pendulum-v1 --out taken": "taken is in use",
     "sweep Pendulum-v1 --out new --grid stepz=1,2": "'stepz'",

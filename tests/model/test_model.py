@@ -54,6 +54,12 @@ def test_a_prediction_fed_back_continues_the_same_trajectory(model, episodes):
     np.testing.assert_allclose(resumed, whole[:, 5:], atol=1e-4)
 
 
+def test_an_angles_cosine_and_sine_stay_on_their_circle(model, episodes):
+    x, u = episodes
+    predicted = model.simulate(x[:, :1], np.tile(u, (1, 10, 1)), sample=True, seed=0)
+    np.testing.assert_allclose(np.square(predicted[..., :2]).sum(-1), 1, atol=1e-4)
+
+
 def test_a_seed_repeats_samples(model, episodes):
     x, u = episodes
     first, again, other = (model.simulate(x[:, :3], u, True, seed) for seed in (0, 0, 1))

@@ -10,7 +10,7 @@ from torch import Tensor
 from worldmodel.analysis.windows import Windows
 from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
-from worldmodel.model.network import Dynamics, State
+from worldmodel.model.network import State
 
 LEVEL = 0.9
 _SAMPLES = 19
@@ -53,7 +53,7 @@ def measure_accuracy(
     generator: torch.Generator,
 ) -> Accuracy:
     """Score the `columns` `(D,)` of each window. `linear` is the baseline's normalised future."""
-    scales, dynamics = model.frame.scales, Dynamics(model.network)
+    scales, dynamics = model.frame.scales, model.dynamics()
     truth = scales.normalise(windows.future)[..., columns]
     start = model.warm(dynamics, *windows.context)
     plan = scales.normalise_actions(windows.actions[:, windows.known :]).astype(np.float32)

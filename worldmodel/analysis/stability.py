@@ -22,7 +22,6 @@ from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
 from worldmodel.fitting.record import Record
 from worldmodel.model.model import WorldModel
-from worldmodel.model.network import Dynamics
 from worldmodel.randomness import numpy_generator, torch_generator
 from worldmodel.settings import require_choice
 
@@ -78,10 +77,10 @@ def stability(
         model, windows, linear, rewards, columns, chosen.tolerance, generator
     )
 
-    replay = Replay(model, Dynamics(model.network), record, windows, chosen.runs, rng)
+    replay = Replay(model, model.dynamics(), record, windows, chosen.runs, rng)
     runs = measure_free_runs(replay, chosen.steps, columns, generator, progress)
 
-    precise = Dynamics(in_float64(model.network))
+    precise = replace(model, network=in_float64(model.network)).dynamics()
     growing, chaotic = (Replay(model, precise, record, windows, _PAIRS, rng) for _ in range(2))
     exponent = sensitivity.lyapunov_exponent(chaotic, int(np.clip(chosen.steps // 4, 50, 5000)))
     length = min(_GROWTH_STEPS, chosen.horizon)

@@ -15,6 +15,7 @@ from worldmodel.cores import CoreSettings
 from worldmodel.data.spaces import Codec
 from worldmodel.devices import Device, require_device
 from worldmodel.errors import InputError
+from worldmodel.model.circles import OnCircles, find_circles
 from worldmodel.model.frame import Frame, Sequences
 from worldmodel.model.heads import Trace
 from worldmodel.model.network import Architecture, Dynamics, Network, State, time_major
@@ -174,6 +175,13 @@ class WorldModel:
         (low, high), slack = self.box, 1e-3 * self.frame.scales.spread
         return ~((flat > low + slack) & (flat < high - slack)).all(-1)
 
+    def dynamics(self) -> Dynamics:
+        """The equations that every free run follows."""
+        pairs = find_circles(self.frame.scales, self.starts)
+        if len(pairs):
+            return OnCircles(self.network, self.frame.scales, pairs)
+        return Dynamics(self.network)
+
     def warm(self, dynamics: Dynamics, observations: np.ndarray, actions: np.ndarray) -> State:
         """The state at the last of `(B, C, D)` flat observations, given `(B, C - 1, A)` actions."""
         sequences = self.frame.sequences(observations, actions)
@@ -235,7 +243,7 @@ class WorldModel:
                 "The context ends far outside the data that the model was fitted on. "
                 "Check its units and column order, or fit on data that reaches there."
             )
-        scales, dynamics = self.frame.scales, Dynamics(self.network)
+        scales, dynamics = self.frame.scales, self.dynamics()
         state = self.warm(dynamics, context, plan[:, :known])
         state = State(*(part.repeat_interleave(copies, 1) for part in state))
         future = self.frame.floats(scales.normalise_actions(plan[:, known:]))

@@ -81,7 +81,7 @@ class Loop:
             caution = Caution() if last or deadly else Caution(range=0)
             imagination = imagination_for(agent, model, learning, horizon, length, caution, rng)
             if not exploring:
-                practise(agent, model, imagination, learning, effort, length, rng, rollouts)
+                practise(agent, model, imagination, learning, effort, length, rng, rollouts, last)
         imagined = evaluate_imagined(agent, model, 32, seeds[3], max_steps=length)
         record = {
             "real_steps": rollouts.steps,

@@ -46,26 +46,26 @@ def practise(
     effort: float,
     length: int,
     rng: np.random.Generator,
-    real: Rollouts | None = None,
+    real: Rollouts | None,
+    final: bool = True,
 ) -> None:
-    """Train for episodes of `length` steps, from the weights so far, which stay if they are best.
+    """Train for episodes of `length` steps, from the weights so far, with some `real` steps.
 
-    `effort` is in usual rounds. Some of the `real` steps may be mixed in.
+    `effort` is in usual rounds. SB3 can undo a polish, and a `final` policy must not be a passing
+    slump, so there the weights that do best in imagination are kept, even the first ones.
     """
     policy, steps = agent.algorithm.policy, learning.steps(agent, effort)
+    polishes = learning.polish and can_polish(agent, model, imagination)
     trial = replace(imagination, horizon=min(length, _TRIAL_STEPS), max_disagreement=None)
-    best = Best(
-        getattr(policy, "actor", policy),  # a critic keeps what it has learned
-        _trial(agent, model, trial, rng),
-    )
-    if agent.algorithm.num_timesteps:
+    # A separate critic keeps what it has learned either way.
+    best = Best(getattr(policy, "actor", policy), _trial(agent, model, trial, rng))
+    if agent.algorithm.num_timesteps and (polishes or final):
         best.check()
     if agent.memory is None:  # a latent state is on the right scale already
         standardise(policy, model)
     _learn(agent, model, imagination, learning, steps, rng, real)
     best.check()
-    updates = steps // _STEPS_PER_POLISH
-    if learning.polish and updates and can_polish(agent, model, imagination):
+    if polishes and (updates := steps // _STEPS_PER_POLISH):
         best.restore()
         polish(agent, model, imagination, min(length, learning.horizon or length), updates, rng)
         best.check()

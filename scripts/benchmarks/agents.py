@@ -54,8 +54,8 @@ class Case:
         return ": ".join(filter(None, (self.group, self.task.name, self.label)))
 
 
-_ABLATIONS: dict[str, list[dict[str, Any]]] = {
-    "Pendulum-v1": [
+_ABLATIONS: dict[Task, list[dict[str, Any]]] = {
+    replace(PENDULUM, target=150): [  # at its usual budget, every variant solves it
         {},
         {"explore": 0},
         {"polish": False},
@@ -66,10 +66,10 @@ _ABLATIONS: dict[str, list[dict[str, Any]]] = {
         {"real_share": 0.25},
         {"collect_with": "planner"},
     ],
-    "CartPole-v1": [{}, {"range_penalty": 0.0}],
-    "MountainCarContinuous-v0": [{}, {"curiosity": False}],
-    "InvertedDoublePendulum-v5": [{}, {"polish": False}],
-    HIDDEN: [{}, {"memory": False}],
+    TASKS["CartPole-v1"]: [{}, {"range_penalty": 0.0}],
+    TASKS["MountainCarContinuous-v0"]: [{}, {"curiosity": False}],
+    TASKS["InvertedDoublePendulum-v5"]: [{}, {"polish": False}],
+    TASKS[HIDDEN]: [{}, {"memory": False}],
 }
 CASES = [
     *(
@@ -92,8 +92,8 @@ CASES = [
         for core in ("router", "gru")
     ),
     *(
-        Case("ablation", TASKS[name], 2, "".join(f"{k}={v!r}" for k, v in change.items()), change)
-        for name, changes in _ABLATIONS.items()
+        Case("ablation", task, 2, "".join(f"{k}={v!r}" for k, v in change.items()), change)
+        for task, changes in _ABLATIONS.items()
         for change in changes
     ),
 ]

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
-from stable_baselines3 import A2C
+import torch
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from agent_tasks import Homing
-from worldmodel_agents.scaling import ScaledRewards, termination_charge
-from worldmodel_agents.selection import KeepBest
+import worldmodel as wm
+from agent_tasks import Homing, fitted
+from worldmodel_agents.scaling import RewardScale, ScaledRewards, termination_charge
+from worldmodel_agents.selection import Best
+from worldmodel_agents.trust import LONGEST, SHORTEST, is_noisy, trusted_horizon
 
 
 @pytest.mark.parametrize("push", [0.4, 0.7, 1.0])
@@ -24,17 +26,30 @@ def test_centring_lowers_the_value_of_every_episode_alike(push):
         return total
 
     envs = DummyVecEnv([lambda: Homing(goal=2.5, length=None)])
-    scaled = ScaledRewards(envs, centre, termination_charge(centre, gamma), spread)
+    scaled = ScaledRewards(envs, RewardScale(centre, termination_charge(centre, gamma), spread))
     assert value(scaled) == pytest.approx((value(envs) - centre / (1 - gamma)) / spread)
 
 
 def test_the_best_scoring_weights_are_kept():
-    agent, seen = A2C("MlpPolicy", Homing(), seed=0), []
+    policy = torch.nn.Linear(1, 1)
+    best = Best(policy, lambda: -abs(policy.bias.item() - 3))
+    for bias in (1, 3, 4):
+        policy.bias.data.fill_(bias)
+        best.check()
+    best.restore()
+    assert policy.bias.item() == 3
 
-    def score():
-        seen.append(agent.policy.parameters_to_vector())
-        return -abs(len(seen) - 3)
 
-    agent.learn(80, KeepBest(score, 80))
-    assert len(seen) > 3 and (seen[2] != seen[-1]).any()
-    np.testing.assert_array_equal(agent.policy.parameters_to_vector(), seen[2])
+def test_the_horizon_follows_the_models_accuracy():
+    model = fitted(Homing(length=200, push=lambda action: 0.1 * action[0]), updates=30)
+    same, other = (
+        wm.collect(Homing(length=200, push=lambda action, g=gain: g * action[0]), 400, seed=1)
+        for gain in (0.1, -1)
+    )
+    assert (trusted_horizon(model, same), trusted_horizon(model, other)) == (LONGEST, SHORTEST)
+
+
+def test_only_a_noisy_system_is_sampled():
+    rng = np.random.default_rng(0)
+    noisy = Homing(push=lambda action: action[0] + rng.normal(0, 0.3))
+    assert is_noisy(fitted(noisy)) and not is_noisy(fitted(Homing()))

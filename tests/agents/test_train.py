@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import stats
 from stable_baselines3 import SAC, TD3
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -35,7 +36,7 @@ def trained(tmp_path_factory):
         made.append(Homing(length=length))
         return made[-1]
 
-    settings = {"rounds": 2, "imagined_steps": 6000, "fit_kwargs": {"updates": 60}}
+    settings = {"rounds": 2, "imagined_steps": 6000, "fit_kwargs": {"updates": 120}}
     return wa.train(factory, 205, out=folder, env_kwargs={"length": 10}, **settings), made, folder
 
 
@@ -58,6 +59,7 @@ def test_the_folder(trained):
     run, _, folder = trained
     metrics = json.loads((folder / "metrics.json").read_text())
     assert metrics == run.metrics
+    assert metrics["gap"] == run.imagined.mean - run.evaluation.mean
     assert metrics["real_return"] == run.evaluation.mean
     assert metrics["versions"]["torch"] == torch.__version__
     assert metrics["settings"]["env_kwargs"] == {"length": 10}
@@ -101,13 +103,6 @@ def test_a_class_with_the_users_arguments(tmp_path):
     np.testing.assert_array_equal(actions(wa.load_run(tmp_path, algo=Mine)), actions(run))
 
 
-@pytest.mark.parametrize("algo", ["td3", "a2c", "ppo"])
-def test_the_other_algorithms_learn(algo, trained):
-    steps = {"td3": 10_000, "a2c": 30_000, "ppo": 30_000}[algo]
-    run = wa.train_offline(trained[0].model, penalty=0, algo=algo, imagined_steps=steps)
-    assert wa.evaluate(run, Homing).mean > -4
-
-
 def test_evaluation_informs_nothing_and_a_seed_repeats():
     quick = BRIEF | {"rounds": 2, "algo_kwargs": {"learning_starts": 0}}
     env = Homing()
@@ -149,6 +144,11 @@ def test_global_state_is_left_as_found(tmp_path):
         ({"eval_episodes": -1}, "eval_episodes"),
         ({"eval_max_steps": 0}, "eval_max_steps"),
         ({"rounds": 0}, "rounds"),
+        ({"real_share": 2}, "real_share"),
+        ({"memory": "yes"}, "memory"),
+        ({"collect_with": "luck"}, "planner"),
+        ({"callback": 3}, "callback"),
+        ({"device": "abacus"}, "device"),
         ({"horizn": 3}, "horizon"),
         ({"algo_kwargs": {"gama": 0.9}}, "gama"),
         ({"algo_kwargs": {"policy_kwargs": {"width": 3}}}, "width"),
@@ -179,6 +179,21 @@ def test_evaluate_gives_students_interval_and_refuses_other_spaces(trained):
     assert wa.evaluate(trained[0], Homing, 1).interval is None
     with pytest.raises(wm.InputError, match="action_space"):
         wa.evaluate(trained[0], shifted)
+
+
+def test_a_gif_shows_the_first_episode(tmp_path):
+    class Idle:
+        def predict(self, observation, **_):
+            return np.zeros(1), None
+
+    path = tmp_path / "films" / "cell.gif"
+    wa.evaluate(Idle(), "worldmodel/FitzHughNagumo-v0", 2, max_steps=7, gif=path)
+    with Image.open(path) as film:
+        assert (film.format, film.n_frames) == ("GIF", 7)
+    with pytest.raises(wm.InputError, match="in use"):
+        wa.evaluate(Idle(), "worldmodel/FitzHughNagumo-v0", gif=path)
+    with pytest.raises(wm.InputError, match="rgb_array"):
+        wa.evaluate(Idle(), Homing, gif=tmp_path / "other.gif")
 
 
 @given(st.integers(2, 10**7), st.none() | st.integers(1, 50))

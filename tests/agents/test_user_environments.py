@@ -8,47 +8,13 @@ from stable_baselines3.common.env_checker import check_env
 
 import worldmodel as wm
 import worldmodel_agents as wa
-from agent_tasks import BRIEF, LINE, Failing, Homing, shifted
+from agent_tasks import ACTIONS, BRIEF, OBSERVATIONS, Failing, Homing, point, shifted, with_actions
 
 LEARN = {"rounds": 1, "fit_kwargs": {"updates": 80, "lags": 0}, "eval_episodes": 10}
 
 
-def point(x):
-    return np.float32([x])
-
-
-OBSERVATIONS = {
-    "dict": (
-        spaces.Dict(x=LINE, side=spaces.Discrete(2), bits=spaces.MultiDiscrete([2, 3])),
-        lambda x: {"x": point(x), "side": int(x > 0), "bits": np.array([x > 1, 2])},
-    ),
-    "nested": (
-        spaces.Dict(a=spaces.Dict(x=LINE), b=spaces.MultiBinary(1)),
-        lambda x: {"a": {"x": point(x)}, "b": np.int8([x > 0])},
-    ),
-    "tuple": (
-        spaces.Tuple([spaces.Discrete(2), spaces.Dict(x=LINE)]),
-        lambda x: (int(x > 0), {"x": point(x)}),
-    ),
-    "discrete": (spaces.Discrete(7), lambda x: round(x) + 3),
-    "discrete from -3": (spaces.Discrete(7, start=-3), round),
-    "matrix": (spaces.Box(-3, 3, (2, 2)), lambda x: np.full((2, 2), x, np.float32)),
-    "scalar": (spaces.Box(-3, 3, ()), lambda x: np.array(x, np.float32)),
-    "integers": (spaces.Box(-30, 30, (1,), np.int16), lambda x: np.int16([10 * x])),
-}
-ACTIONS = {
-    "multi-discrete": spaces.MultiDiscrete([2, 3], start=[-1, 5]),
-    "multi-discrete grid": spaces.MultiDiscrete([[2, 3], [2, 2]]),
-    "multi-binary": spaces.MultiBinary(2),
-    "multi-binary grid": spaces.MultiBinary((2, 2)),
-    "matrix": spaces.Box(-1, 1, (2, 2)),
-    "scalar": spaces.Box(-1, 1, ()),
-    "integers": spaces.Box(-1, 1, (1,), np.int64),
-    "fixed column": spaces.Box(np.float32([-1, 2]), np.float32([1, 2])),
-}
 TASKS = {f"{name} observations": Homing(*pair) for name, pair in OBSERVATIONS.items()} | {
-    f"{name} actions": Homing(action_space=space, push=lambda action: np.ravel(action)[0])
-    for name, space in ACTIONS.items()
+    f"{name} actions": with_actions(space) for name, space in ACTIONS.items()
 }
 
 
@@ -149,3 +115,14 @@ def test_a_failure_in_evaluation_keeps_the_policy(tmp_path):
     run = wa.load_run(tmp_path)
     assert run.rollouts.steps == 40 and run.evaluation is None
     assert len(wa.evaluate(run, Homing(), 2).returns) == 2
+
+
+def test_curiosity_goes_further_than_random_actions():
+    def reach(curiosity):
+        env = Homing(push=lambda action: 0.04 * action[0], length=None, goal=9)
+        settings = BRIEF | {"rounds": 3, "fit_kwargs": {"updates": 30}, "curiosity": curiosity}
+        run = wa.train(env, 200, eval_episodes=0, eval_max_steps=2, **settings)
+        assert [each["imagined_steps"] for each in run.metrics["rounds"]] == [0, 0, 128]
+        return np.ptp(run.rollouts.flat_observations)
+
+    assert reach(curiosity=True) > 1.5 * reach(curiosity=False)

@@ -7,11 +7,7 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecMonitor, VecNormali
 
 import worldmodel as wm
 import worldmodel_agents as wa
-from agent_tasks import Homing, shifted
-
-
-def fitted(env, updates=60):
-    return wm.fit(wm.collect(env, 400, seed=0), updates=updates, horizon=2, lags=0)
+from agent_tasks import Homing, fitted, shifted
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from worldmodel.errors import InputError
 from worldmodel.export.columns import Columns
 from worldmodel.export.edge import Edge
 from worldmodel.export.graph import write_graph
-from worldmodel.imagination.tracking import follow, latent
+from worldmodel.imagination.tracking import Tracker, follow, latent
 from worldmodel.storage import PathLike
 from worldmodel_agents.isolation import isolated
 from worldmodel_agents.run import Run
@@ -57,10 +57,12 @@ def _shaped(packed: Tensor, space: spaces.Space) -> Any:
 class _Remembering(nn.Module):
     """A row of state holds a 1 once its episode has begun, the last action and a `State`."""
 
+    @torch.no_grad()
     def __init__(self, run: Run) -> None:
         super().__init__()
+        tracker = Tracker(run.model.to("cpu"))
         # `follow` takes differences of normalised observations, so they must round as in NumPy.
-        self.policy, self.edge = _Policy(run), Edge(run.model.to("cpu"), torch.float64)
+        self.policy, self.edge = _Policy(run), Edge(tracker.model, tracker.dynamics, torch.float64)
         self._sizes = [1, self.edge.network.action_size, self.edge.state_size]
         self.blank = torch.zeros(2, sum(self._sizes))
 

@@ -14,10 +14,10 @@ class Edge(nn.Module):
     """A model's NumPy parts as tensors. `precision` is the type in which units are converted."""
 
     @torch.no_grad()
-    def __init__(self, model: WorldModel, precision: torch.dtype) -> None:
+    def __init__(self, model: WorldModel, dynamics: Dynamics, precision: torch.dtype) -> None:
         super().__init__()
         frame = model.frame
-        self.network, self.dynamics = model.network, Dynamics(model.network)
+        self.network, self.dynamics = model.network, dynamics
         self.observations = Columns(model.observation_codec)
         self.actions = Columns(model.action_codec)
         self.precision = precision

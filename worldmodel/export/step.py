@@ -16,10 +16,11 @@ from worldmodel.storage import PathLike
 class _Step(nn.Module):
     """A row of state holds the episode's age, the last flat observation and the network's state."""
 
+    @torch.no_grad()
     def __init__(self, model: WorldModel) -> None:
         super().__init__()
         columns, size = Columns(model.observation_codec), model.network.size
-        self.edge, self._run = Edge(model, columns.dtype), model.run
+        self.edge, self._run = Edge(model, model.dynamics(), columns.dtype), model.run
         self._per_change = columns.constant(model.frame.scales.normalise_change(np.ones(size)))
         self._sizes = [1, size, self.edge.state_size]
         self.blank = torch.zeros(2, sum(self._sizes), dtype=columns.dtype)

@@ -10,7 +10,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 import worldmodel as wm
 import worldmodel_agents as wa

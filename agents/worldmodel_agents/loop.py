@@ -125,7 +125,9 @@ class Loop:
     ) -> WorldModel:
         learning = self.learning
         usual = _REFIT | {"updates": round(effort * _UPDATES), "lags": None if memory else 0}
-        settings = usual | learning.fit_kwargs | {"progress": False, "device": learning.device}
+        settings: dict[str, Any] = (
+            usual | learning.fit_kwargs | {"progress": False, "device": learning.device}
+        )
         start = earlier if learning.warm_start else None
         model = fit(rollouts, learning.core, seed=seed, warm_start=start, **settings)
         # A warm start keeps the scales. If the data has outgrown them, the fit began afresh.

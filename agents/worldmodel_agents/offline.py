@@ -72,8 +72,8 @@ def train_offline(
             memory, horizon = data.frame.lags > 0, SHORTEST
         else:
             rollouts, (fitted, held_out) = data, data.split(1 - _HELD_OUT)
-            options = learning.fit_kwargs | {"progress": progress, "device": learning.device}
-            model = fit(fitted, core, "quick", seed, **options)
+            options: dict[str, Any] = {"progress": progress, "device": learning.device}
+            model = fit(fitted, core, "quick", seed, **learning.fit_kwargs | options)
             memory, horizon = needs_memory(data), trusted_horizon(model, held_out)
         length = model.episode_length
         memory = memory if learning.memory is None else learning.memory

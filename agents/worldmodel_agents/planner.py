@@ -9,7 +9,6 @@ from gymnasium import spaces
 from torch import Tensor
 
 from worldmodel.errors import InputError
-from worldmodel.imagination.circles import imagined_dynamics
 from worldmodel.imagination.rewards import (
     RewardFunction,
     require_reward_function,
@@ -74,7 +73,7 @@ class Planner:
         if (self.penalty or self.curiosity) and self.model.network.members < 2:
             raise InputError("Disagreement needs an ensemble. Fit with members=2 or more.")
         with torch.no_grad():
-            self._dynamics = imagined_dynamics(self.model)
+            self._dynamics = self.model.dynamics()
         self._tracker, self._rng = Tracker(self.model), numpy_generator(self.seed)
 
     @property
@@ -155,7 +154,7 @@ class Planner:
         def by_step(values: Tensor) -> np.ndarray:
             return values.nan_to_num().cpu().numpy().reshape(self.horizon, -1)
 
-        rewards = chance = np.zeros(actions.shape[:2])
+        rewards = chance = np.zeros((self.horizon, len(plans)))
         if self.reward is None or model.terminates:
             expected = dynamics.outcome(trace, torch.cat(changes, 1))
             if model.terminates:

@@ -8,7 +8,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from worldmodel.imagination.circles import imagined_dynamics
 from worldmodel.imagination.simulator import FAR, Imagination, start_states
 from worldmodel.imagination.tracking import latent
 from worldmodel.model.heads import Trace
@@ -31,7 +30,7 @@ _CLIP = 3
 def can_polish(agent: Agent, model: WorldModel, imagination: Imagination) -> bool:
     """Whether a gradient leads from the rewards to the policy's weights."""
     adapter, scales = agent.adapter, model.frame.scales
-    return (
+    return bool(
         agent.algorithm.policy.squash_output
         and adapter.keeps_actions
         and isinstance(adapter.observation_space, spaces.Box)
@@ -77,7 +76,7 @@ class _Episodes:
         rng: np.random.Generator,
     ) -> None:
         self.agent, self.model, self.imagination, self.rng = agent, model, imagination, rng
-        self.dynamics, self.generator = imagined_dynamics(model), torch_generator(rng)
+        self.dynamics, self.generator = model.dynamics(), torch_generator(rng)
         self.pool = start_states(model, self.dynamics, "both")
         self.steps = min(length, _STEPS + _STEPS // 2 * model.terminates)
         self.long = length > 2 * self.steps

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.imagination.circles import imagined_dynamics
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, time_major
 
@@ -44,7 +43,7 @@ def trusted_horizon(model: WorldModel, rollouts: Rollouts, first_step: int = 0) 
     observations = rollouts.flat_observations[np.minimum(rows, end) + episode]
     actions = rollouts.flat_actions[np.minimum(rows[:, :-1], end - 1)]
 
-    scales, dynamics = model.frame.scales, imagined_dynamics(model)
+    scales, dynamics = model.frame.scales, model.dynamics()
     state = model.warm(dynamics, observations[:, : _CONTEXT + 1], actions[:, :_CONTEXT])
     future = model.frame.floats(scales.normalise_actions(actions[:, _CONTEXT:])).unbind(1)
     histories = [after.history[0] for after, _, _ in model.run(dynamics, state, future, None)]

@@ -62,7 +62,7 @@ def tuned(task: Task) -> Baseline:
             }
             scaled["norm_reward"] = False
         return Baseline(DQN, shared | dqn, normalise=scaled)
-    sac = {"learning_rate": 3e-3, "gamma": 0.97, "tau": 0.05, "gradient_steps": 3}
+    sac: dict[str, Any] = {"learning_rate": 3e-3, "gamma": 0.97, "tau": 0.05, "gradient_steps": 3}
     sac |= {"ent_coef": "auto_0.2"}
     if task.name == "MountainCarContinuous-v0":  # white noise never reaches the goal
         noise = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.full(1, 2.0), theta=1.0, dt=0.05)
@@ -115,10 +115,10 @@ class Watch(BaseCallback):
         self.due, self.started = task.target / 10, time.process_time()
         self.curve: list[list[float]] = []
 
-    def predict(self, observations: np.ndarray, *rest: Any, deterministic: bool) -> Any:
+    def predict(self, observations: np.ndarray, *rest: Any, **options: Any) -> Any:
         scales = self.model.get_vec_normalize_env()
         seen = scales.normalize_obs(observations) if scales else observations
-        return self.model.predict(seen, *rest, deterministic=deterministic)
+        return self.model.predict(seen, *rest, **options)
 
     def _on_step(self) -> bool:
         spent = time.process_time() - self.started

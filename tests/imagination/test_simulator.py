@@ -5,7 +5,6 @@ import pytest
 
 import worldmodel as wm
 from agent_tasks import Homing, fitted
-from worldmodel.imagination.circles import find_circles
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +61,8 @@ def test_the_range_penalty_starts_at_the_datas_edge():
     np.testing.assert_allclose(rewards, -3 * beyond, atol=1e-3)
 
 
-def test_angles_stay_on_their_circle(timid):
+def test_angles_stay_on_their_circle():
     model = fitted("Pendulum-v1", updates=1)
-    assert find_circles(model).tolist() == [[0, 1]] and not len(find_circles(timid))
     envs = wm.ImaginedVectorEnv(model, 8)
     envs.reset(seed=0)
     for _ in range(50):

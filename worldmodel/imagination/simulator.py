@@ -9,7 +9,6 @@ from torch import Tensor
 
 from worldmodel.data.spaces import Codec
 from worldmodel.errors import InputError
-from worldmodel.imagination.circles import imagined_dynamics
 from worldmodel.imagination.rewards import (
     RewardFunction,
     require_reward_function,
@@ -92,7 +91,7 @@ class Simulator:
         self.horizon = settings.horizon or model.episode_length
         self.codec = Codec(latent_space(model)) if settings.latent else model.observation_codec
         """Of the observations that this simulator gives."""
-        self._dynamics, self._device = imagined_dynamics(model), model.device
+        self._dynamics, self._device = model.dynamics(), model.device
         self._pool = start_states(model, self._dynamics, settings.start)
         self._learned_rewards = settings.reward is None and model.frame.scales.rewards_vary
         seen = model.starts.observations[:, :-1][model.starts.usable]

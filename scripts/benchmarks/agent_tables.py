@@ -1,0 +1,158 @@
+"""Writes the tables in docs/agents.md, and the learning curves, from the agents' result files."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from statistics import geometric_mean, median
+from typing import Any, NamedTuple
+
+from agent_cases import CASES, Case
+from control_tasks import RESULTS, TASKS, Task, read
+from matplotlib.figure import Figure
+
+from worldmodel.reports import COLOURS, GREY, INK
+
+OURS, BASELINES = read(RESULTS / "agents.json"), read(RESULTS / "agent_baselines.json")
+TIMED = ("Pendulum-v1", "Reacher-v5", "InvertedDoublePendulum-v5")
+AGENTS = {"ours": "worldmodel", "tuned": "Tuned SB3", "zoo": "RL Zoo"}
+
+Row = list[str]
+
+
+class Cost(NamedTuple):
+    """The median real steps or seconds at the first solved evaluation."""
+
+    value: float
+    solved: bool
+    """If not, the value is where training stopped."""
+
+    def __str__(self) -> str:
+        return f"{'' if self.solved else '> '}{self.value:,.0f}"
+
+
+def runs(task: Task, agent: str) -> list[dict[str, Any]]:
+    found = OURS.get(f"task: {task.name}") if agent == "ours" else None
+    return list((found or BASELINES.get(f"{task.name}: {agent}", {})).values())
+
+
+def cost(task: Task, agent: str, column: int) -> Cost:
+    curves = [run["curve"] for run in runs(task, agent)]
+    middle = median(
+        next((point[column] for point in curve if point[2] >= task.solved), math.inf)
+        for curve in curves
+    )
+    if middle < math.inf:
+        return Cost(middle, True)
+    return Cost(median(curve[-1][column] for curve in curves), False)
+
+
+def saving(tasks: Iterable[Task], baseline: str, column: int) -> str:
+    """The geometric mean of the baseline's cost over ours, on the tasks that we solve."""
+    pairs = [(cost(task, baseline, column), cost(task, "ours", column)) for task in tasks]
+    pairs = [(theirs, ours) for theirs, ours in pairs if ours.solved]
+    ratio = geometric_mean(theirs.value / ours.value for theirs, ours in pairs)
+    return f"{'' if all(theirs.solved for theirs, _ in pairs) else '> '}{ratio:.1f}×"
+
+
+def outcome(task: Task, results: list[dict[str, Any]]) -> Row:
+    """The seeds solved, the median and the worst return, and the median seconds, at the end."""
+    _, seconds, returns = zip(*(run["curve"][-1] for run in results), strict=True)
+    solved = f"{sum(value >= task.solved for value in returns)} of {len(returns)}"
+    if math.isnan(task.solved):
+        solved = f"{len(returns)} run"
+    return [solved, f"{median(returns):,.1f}", f"{min(returns):,.1f}", f"{median(seconds):.0f}"]
+
+
+OUTCOME = ["Seeds solved", "Median return", "Worst", "CPU seconds"]
+
+
+def title(task: Task) -> str:
+    return task.name.removeprefix("worldmodel/")
+
+
+def measured(*groups: str) -> Iterator[tuple[Case, list[dict[str, Any]]]]:
+    for case in CASES:
+        if case.group in groups and case.name in OURS:
+            yield case, list(OURS[case.name].values())
+
+
+def budgets() -> Iterator[Row]:
+    yield ["Task", "Real steps", "Solved at", *OUTCOME]
+    for case, results in measured("task", "more"):
+        goal = "" if math.isnan(case.task.solved) else f"{case.task.solved:,g}"
+        yield [title(case.task), f"{case.task.target:,}", goal, *outcome(case.task, results)]
+
+
+def comparison(tasks: list[Task], column: int) -> Iterator[Row]:
+    yield ["Task", *AGENTS.values(), "Seeds of each"]
+    for task in tasks:
+        counts = ", ".join(str(len(runs(task, agent))) for agent in AGENTS)
+        yield [title(task), *(str(cost(task, agent, column)) for agent in AGENTS), counts]
+    yield [
+        "Geometric mean, over ours",
+        "",
+        *(saving(tasks, b, column) for b in ("tuned", "zoo")),
+        "",
+    ]
+
+
+def variants(heading: str, group: str, **extras: str) -> Iterator[Row]:
+    yield ["Task", "Real steps", heading, *OUTCOME, *extras.values()]
+    for case, results in measured(group):
+        label = f"`{case.label}`" if "=" in case.label else case.label or "Defaults"
+        more = (f"{median(run[key] for run in results):,.0f}" for key in extras)
+        yield [
+            title(case.task),
+            f"{case.task.target:,}",
+            label,
+            *outcome(case.task, results),
+            *more,
+        ]
+
+
+def markdown(rows: Iterable[Row]) -> str:
+    head, *body = (f"| {' | '.join(row)} |" for row in rows)
+    text = "\n".join([head, "|---" * (head.count("|") - 1) + "|", *body])
+    return re.sub(r"-(?=\d)", "−", text)
+
+
+def curves() -> Figure:
+    figure = Figure(figsize=(13, 8), layout="constrained")
+    for axes, task in zip(figure.subplots(3, 4).flat, TASKS.values(), strict=True):
+        for (agent, label), colour in zip(AGENTS.items(), (*COLOURS[:2], GREY), strict=True):
+            for index, run in enumerate(runs(task, agent)):
+                steps, _, returns = zip(*run["curve"], strict=True)
+                style: Any = {"marker": ".", "zorder": 3} if agent == "ours" else {}
+                axes.plot(
+                    steps, returns, color=colour, lw=1, label=None if index else label, **style
+                )
+        axes.axhline(task.solved, color=INK, ls=":", lw=1, label="Solved")
+        axes.set(xscale="log", title=title(task))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.supxlabel("Real steps")
+    figure.supylabel("Mean return of 20 real episodes")
+    return figure
+
+
+def main() -> None:
+    tables = {
+        "budgets": budgets(),
+        "steps": comparison(list(TASKS.values()), 0),
+        "seconds": comparison([TASKS[name] for name in TIMED], 1),
+        "command": variants("Core", "command", imagined="Imagined", megabytes="MB"),
+        "offline": variants("Log", "offline", imagined="Imagined", logged="Log's return"),
+        "planner": variants("Settings", "planner", milliseconds="CPU ms an action"),
+        "cores": variants("Core", "core"),
+        "ablations": variants("Change", "ablation"),
+    }
+    page = RESULTS.parent / "agents.md"
+    text = page.read_text()
+    for name, rows in tables.items():
+        text = re.sub(rf"(<!-- {name} -->\n)(\|.*\n)*", rf"\g<1>{markdown(rows)}\n", text)
+    page.write_text(text)
+    curves().savefig(RESULTS.parent / "images" / "agents.png", dpi=90)
+
+
+if __name__ == "__main__":
+    main()

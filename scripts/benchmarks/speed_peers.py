@@ -61,9 +61,15 @@ def matrix_products(step: Callable[[], Any]) -> Callable[[], Any]:
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             if op.overloadpacket in (aten.baddbmm, aten.bmm, aten.mm, aten.addmm, aten.matmul):
-                calls.append(args[-2:])
+                calls.append([operand.detach() for operand in args[-2:]])
             return op(*args, **kwargs or {})
 
     with Recorder():
         step()
-    return lambda: [torch.matmul(*operands) for operands in calls]
+
+    @torch.inference_mode()
+    def products() -> None:
+        for operands in calls:
+            torch.matmul(*operands)
+
+    return products

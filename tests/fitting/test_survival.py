@@ -101,6 +101,17 @@ def test_training_that_cannot_recover_says_why(data, monkeypatch):
         wm.fit(data, **TINY)
 
 
+def test_the_callers_thread_count_changes_nothing_and_is_put_back(data):
+    alone = weights(wm.fit(data, **TINY))
+    torch.set_num_threads(2)
+    try:
+        model = wm.fit(data, **TINY)
+        model.simulate(data[0].observations[None, :1], data[0].actions[None, :3])
+        assert torch.get_num_threads() == 2 and torch.equal(weights(model), alone)
+    finally:
+        torch.set_num_threads(1)
+
+
 def test_tensorboard_reads_each_stages_curves(data, tmp_path):
     wm.fit(data, log_dir=tmp_path, **TINY)
     events = EventAccumulator(str(tmp_path)).Reload()

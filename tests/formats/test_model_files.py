@@ -103,8 +103,9 @@ LARGEST = {f"core/settings/{name}": 1024 for name in ("width", "hidden")} | {
 )
 def test_nonsense_is_refused_before_a_network_is_allocated(saved, monkeypatch, changes, message):
     def modest(*shape, **options):
-        assert torch.get_default_device().type == "meta" or np.prod(*shape) < 10**4
-        return randn(*shape, **options)
+        made = randn(*shape, **options)
+        assert made.numel() < 10**4
+        return made
 
     rewrite(saved, changes)
     randn = torch.randn

@@ -19,6 +19,7 @@ from worldmodel.analysis.verdict import Evidence, judge
 from worldmodel.analysis.windows import Windows, draw_windows, index
 from worldmodel.cores import RouterCore
 from worldmodel.data.rollouts import Rollouts
+from worldmodel.devices import threads_for
 from worldmodel.errors import InputError
 from worldmodel.fitting.record import Record
 from worldmodel.model.model import WorldModel
@@ -37,6 +38,7 @@ _CORE_STEPS = 8192
 
 
 @torch.no_grad()
+@threads_for(rows=1)
 @np.errstate(over="ignore", invalid="ignore")  # a bad model overflows, and the report says so
 def stability(
     model: WorldModel,

@@ -10,7 +10,7 @@ import numpy as np
 from worldmodel import storage
 from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.devices import Device, require_device
+from worldmodel.devices import Device, require_device, threads_for
 from worldmodel.errors import InputError
 from worldmodel.fitting.checkpoint import Checkpoint, fingerprint
 from worldmodel.fitting.effort import resolve
@@ -74,7 +74,8 @@ def fit(
     fixed["warm_start"] = warm_start is not None
     budget = fixed.pop("updates")
 
-    with nullcontext() if checkpoint is None else storage.locked(checkpoint):
+    lock = nullcontext() if checkpoint is None else storage.locked(checkpoint)
+    with lock, threads_for(architecture.members * training.batch):
         state = Checkpoint(checkpoint, resume, fixed, budget)
         rng = np.random.default_rng(state.seed)
         record = Record(rollouts, architecture.members, training.holdout)

@@ -1,6 +1,7 @@
 """The batched simulator behind every imagined environment."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from worldmodel.data.spaces import Codec
+from worldmodel.devices import threads_for
 from worldmodel.errors import InputError
 from worldmodel.imagination.rewards import (
     RewardFunction,
@@ -15,13 +17,14 @@ from worldmodel.imagination.rewards import (
     users_rewards,
 )
 from worldmodel.imagination.tracking import latent, latent_space
-from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, State
 from worldmodel.randomness import torch_generator
 from worldmodel.settings import require_choice, require_count, require_number
 
 MAX_ENVS = 2**20
+_BLOCK = 384
+"""On a CPU, the most columns that step at once. More would outgrow its cache."""
 FAR = 2.0
 """Standard deviations beyond the data's range, past which `range_penalty` takes no more."""
 
@@ -101,7 +104,12 @@ class Simulator:
         self._envs = torch.arange(num_envs, device=self._device)
         self._column = self._envs if self._shared else self._envs // self.members
         filler = self._envs.new_zeros(int(self._column[-1]) + 1)
-        self._state = State(*(part[:, filler] for part in self._pool))
+        self._state = State(*(part[:, filler].contiguous() for part in self._pool))
+        count = -(-len(filler) // _BLOCK) if self._device.type == "cpu" else 1
+        edges = pairwise(len(filler) * number // count for number in range(count + 1))
+        self._blocks = [
+            (State(*(part[:, a:b] for part in self._state)), slice(a, b)) for a, b in edges
+        ]
         self._elapsed = np.zeros(num_envs, int)
         self.observations = self._flat = np.zeros((0, 0))
         """Where each environment is now: `(N, D)`, flat. Empty before the first reset."""
@@ -129,53 +137,58 @@ class Simulator:
         """Advance every environment by a batch of actions, which are clipped to their space."""
         if not self.observations.size:
             raise InputError("The environment has not been reset. Call reset() before step().")
-        model, dynamics, settings = self.model, self._dynamics, self.settings
-        codec = model.action_codec
+        model, settings, codec = self.model, self.settings, self.model.action_codec
         flat = np.minimum(np.maximum(codec.encode(actions, 1), codec.low), codec.high)
         if len(flat) != self.num_envs:
             raise InputError(f"Got {len(flat)} actions. Give {self.num_envs}, one an environment.")
-        action = self._to_grid(model.frame.floats(model.frame.scales.normalise_actions(flat)))
-
-        trace, core = dynamics.predict(self._state, action)
-        change = model.draw(dynamics, trace, self._generator) if settings.sample else trace.mean
-        change = change.nan_to_num(nan=1e30)  # a core with no guarantee may overflow
-        if self._shared:
-            change = self._to_grid(self._from_grid(change))
-        self._state = State(dynamics.advance(self._state.history, action, change), core)
+        scales = model.frame.scales
+        action = self._to_grid(model.frame.floats(scales.normalise_actions(flat)))
+        with threads_for(self.num_envs):
+            grids = [self._advance(block, action[:, part], part) for block, part in self._blocks]
+        grid = grids[0] if len(grids) == 1 else torch.cat(grids, 1)
+        learned, ended, disagreement = self._from_grid(grid).numpy(force=True).T
         before = self._flat
         self._read_observations()
         self._elapsed += 1
 
-        rewards, terminated = self._outcomes(trace, change)
-        truncated = self._elapsed >= self.horizon
+        terminated, truncated = ended > 0, self._elapsed >= self.horizon
         if settings.reward is not None:
             rewards = users_rewards(settings.reward, model, before, flat, self._flat)
+        else:
+            rewards = (
+                scales.denormalise_rewards(learned) if model.has_rewards else 0.0 * self._elapsed
+            )
         if settings.range_penalty:
-            beyond = np.abs(self._flat - self._flat.clip(*self._range)) / model.frame.scales.spread
+            beyond = np.abs(self._flat - self._flat.clip(*self._range)) / scales.spread
             rewards = rewards - settings.range_penalty * beyond.max(1).clip(max=FAR)
         if settings.wary:
-            disagreement = dynamics.disagreement(trace).cpu().numpy()
             rewards = rewards - settings.penalty * disagreement
             truncated |= disagreement > (settings.max_disagreement or np.inf)
         return Transition(self.observations, rewards, terminated, truncated & ~terminated)
 
-    def _outcomes(self, trace: Trace, change: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The learned rewards, which are 0 for data without any, and terminations."""
-        model = self.model
-        rewards, terminated = np.zeros(self.num_envs), np.zeros(self.num_envs, bool)
+    def _advance(self, block: State, action: Tensor, columns: slice) -> Tensor:
+        """Step some columns in place. Gives `(E, B, 3)`: reward, termination and disagreement."""
+        model, dynamics, settings = self.model, self._dynamics, self.settings
+        trace, core = dynamics.predict(block, action)
+        change = model.draw(dynamics, trace, self._generator) if settings.sample else trace.mean
+        change = change.nan_to_num(nan=1e30)  # a core with no guarantee may overflow
+        if self._shared:
+            change = change.take_along_dim(self._member[None, columns, None], 0).expand_as(change)
+        block.history.copy_(dynamics.advance(block.history, action, change))
+        block.core.copy_(core)
+
+        reward = ended = disagreement = change.new_zeros(change.shape[:2])
         if self._learned_rewards or model.terminates:
-            reward, logit, final_reward = self._dynamics.outcome(trace, change)
+            reward, logit, final_reward = dynamics.outcome(trace, change)
             if model.terminates:
                 luck: Any = 0.5
-                if self.settings.sample:
+                if settings.sample:
                     luck = torch.rand(logit.shape, generator=self._generator).to(self._device)
-                ends = logit.sigmoid() > luck
-                reward = torch.where(ends, final_reward, reward)
-                terminated = self._from_grid(ends).cpu().numpy()
-            rewards = self._from_grid(reward).nan_to_num().cpu().numpy()
-        if not model.has_rewards:
-            return np.zeros(self.num_envs), terminated
-        return model.frame.scales.denormalise_rewards(rewards), terminated
+                ended = logit.sigmoid() > luck
+                reward = torch.where(ended, final_reward, reward)
+        if settings.wary:
+            disagreement = dynamics.disagreement(trace).expand_as(reward)
+        return torch.stack([reward.nan_to_num(), ended, disagreement], -1)
 
     def _read_observations(self) -> None:
         network = self.model.network

@@ -38,8 +38,8 @@ class OnCircles(Dynamics):
         floats = network.moves.new_tensor
         partners = np.zeros((len(scales.centre),) * 2)
         partners[pairs[:, :, None], pairs[:, None]] = 1
-        paired = partners.any(0)
-        self._partners, self._unpaired = floats(partners), floats(~paired + 1e-12)
+        paired = np.asarray(partners.any(0))
+        self._partners, self._unpaired = floats(partners), floats(np.where(paired, 1e-12, 1))
         self._centre, self._spread, self._change = (
             floats(values * paired) for values in (scales.centre, scales.spread, scales.change)
         )

@@ -1,11 +1,13 @@
 """A model as a folder: JSON for its settings and spaces, safetensors for every array."""
 
 import json
+import math
 from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from worldmodel import storage
 from worldmodel.cores import CoreSettings, RouterCore
@@ -98,15 +100,34 @@ def _assemble(header: dict[str, Any], arrays: _Arrays) -> WorldModel:
 def _network(
     frame: Frame, core: CoreSettings, architecture: Architecture, weights: _Arrays
 ) -> Network:
-    with torch.device("meta"):  # compare shapes before allocating what the header asks for
-        wanted = Network(frame, core, architecture, None).state_dict()
-    _require_shapes(weights, {name: tuple(value.shape) for name, value in wanted.items()})
-    with torch.random.fork_rng(devices=[]):  # a custom core may draw from the global generator
+    # A custom core may draw from the global generator.
+    with _NoLargerThan(max(w.size for w in weights.values())), torch.random.fork_rng(devices=[]):
         network = Network(frame, core, architecture, torch.Generator())
+    _require_shapes(weights, {name: tuple(w.shape) for name, w in network.state_dict().items()})
     network.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
     if isinstance(network.core, RouterCore):
         require_count("active branches", int(network.core.active), 1, network.core.capacity)
     return network
+
+
+class _NoLargerThan(TorchFunctionMode):
+    """Refuses to make a weight that is larger than any stored one.
+
+    A trial build on torch's meta device would do too, but takes over a second to start.
+    """
+
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self.limit = limit
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("randn", "repeat"):
+            sizes = [part.shape if torch.is_tensor(part) else part for part in args]
+            if math.prod(np.hstack(sizes).tolist()) > self.limit:
+                raise ValueError(
+                    f"by its settings a weight has shape {sizes}, larger than any stored"
+                )
+        return func(*args, **kwargs or {})
 
 
 def _data_shapes(arrays: _Arrays, size: int, actions: int) -> dict[str, tuple[int, ...]]:

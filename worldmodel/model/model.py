@@ -13,7 +13,7 @@ from torch import Tensor
 
 from worldmodel.cores import CoreSettings
 from worldmodel.data.spaces import Codec
-from worldmodel.devices import Device, require_device
+from worldmodel.devices import Device, require_device, threads_for
 from worldmodel.errors import InputError
 from worldmodel.model.circles import OnCircles, find_circles
 from worldmodel.model.frame import Frame, Sequences
@@ -93,8 +93,7 @@ class WorldModel:
         or with `sample` one random trajectory for each row, each from one member of the ensemble.
         """
         generator = torch_generator(numpy_generator(seed)) if sample else None
-        steps = self._forecast(observations, actions, generator, copies=1)
-        predicted = np.stack(list(steps), 1)[:, :, 0]
+        predicted = self._forecast(observations, actions, generator, 1, lambda step: step[:, 0])
         if self.on_box(predicted).any():
             warnings.warn("The prediction diverged, and was held at the output box.", stacklevel=3)
         return self.observation_codec.decode(predicted)
@@ -116,13 +115,12 @@ class WorldModel:
             raise InputError(f"level must lie between 0 and 1, not {level!r}.")
         require_count("samples", samples, 2, 100_000)
         codec, tails = self.observation_codec, [(1 - level) / 2, (1 + level) / 2]
-        steps = self._forecast(
-            observations, actions, torch_generator(numpy_generator(seed)), samples
-        )
-        ends = [
-            np.quantile(codec.contract(step), tails, axis=1, method="weibull") for step in steps
-        ]
-        low, high = np.stack(ends, 2)
+
+        def ends(step: np.ndarray) -> np.ndarray:
+            return np.quantile(codec.contract(step), tails, axis=1, method="weibull")
+
+        generator = torch_generator(numpy_generator(seed))
+        low, high = self._forecast(observations, actions, generator, samples, ends)
         return codec.unpack(low), codec.unpack(high)
 
     @torch.inference_mode()
@@ -228,9 +226,17 @@ class WorldModel:
         return self.frame.floats(scales.normalise_change(snapped - before))
 
     def _forecast(
-        self, observations: Any, actions: Any, generator: torch.Generator | None, copies: int
-    ) -> Iterator[np.ndarray]:
-        """Each predicted step of `copies` trajectories for each row: `(B, copies, D)`, flat."""
+        self,
+        observations: Any,
+        actions: Any,
+        generator: torch.Generator | None,
+        copies: int,
+        summary: Callable[[np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """Run `copies` trajectories for each row, and keep a summary of each flat step of them.
+
+        `summary` turns `(B, copies, D)` into `(..., columns)`. The result is `(..., H, columns)`.
+        """
         context, plan = self._encode(observations, actions)
         known, last = context.shape[1] - 1, context[:, -1:]
         if plan.shape[1] <= known:
@@ -244,14 +250,18 @@ class WorldModel:
                 "Check its units and column order, or fit on data that reaches there."
             )
         scales, dynamics = self.frame.scales, self.dynamics()
-        state = self.warm(dynamics, context, plan[:, :known])
-        state = State(*(part.repeat_interleave(copies, 1) for part in state))
         future = self.frame.floats(scales.normalise_actions(plan[:, known:]))
         each = (action.repeat_interleave(copies, 0) for action in future.unbind(1))
-        moves = scales.moves
-        for after, _, _ in self.run(dynamics, state, each, generator):
-            x = after.history.numpy(force=True)[0, :, : len(moves)].reshape(len(last), copies, -1)
-            yield np.where(moves, scales.denormalise(x), last)
+        moves, (*lead, columns) = scales.moves, summary(last).shape
+        result = np.empty((*lead, future.shape[1], columns))
+        with threads_for(len(last) * copies):
+            state = self.warm(dynamics, context, plan[:, :known])
+            state = State(*(part.repeat_interleave(copies, 1) for part in state))
+            for h, (after, _, _) in enumerate(self.run(dynamics, state, each, generator)):
+                x = after.history.numpy(force=True)[0, :, : len(moves)]
+                flat = scales.denormalise(x).reshape(len(last), copies, -1)
+                result[..., h, :] = summary(np.where(moves, flat, last))
+        return result
 
     def _along(
         self,
@@ -268,7 +278,10 @@ class WorldModel:
                 "Give T + 1 observations and T actions, with T at least 1."
             )
         pieces = _observe(dynamics, self.frame.sequences(context, plan))
-        values = torch.cat([measure(trace, time_major(part.change)) for part, trace, _ in pieces])
+        with threads_for(len(context)):
+            values = torch.cat(
+                [measure(trace, time_major(part.change)) for part, trace, _ in pieces]
+            )
         return values.view(-1, len(context)).T.cpu().double().numpy()
 
     def _encode(self, observations: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:

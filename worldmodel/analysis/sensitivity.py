@@ -47,7 +47,9 @@ def perturbation_growth(
         driven = drive(given)
         first, second = step(driven, first)[1], step(driven, second)[1]
         gaps.append(_lengths(second - first))
-    return (torch.stack(gaps, -1) / gaps[0].unsqueeze(-1)).numpy()
+    ratios = torch.stack(gaps, -1) / gaps[0].unsqueeze(-1)
+    ratios[..., 0] = 1  # also where a state is so large that it swallowed the nudge
+    return ratios.numpy()
 
 
 def closed_loop_growth(replay: Replay, steps: int) -> np.ndarray:

@@ -54,6 +54,8 @@ def polish(
     weights = [weight for weight in policy.parameters() if weight.requires_grad]
     optimiser = torch.optim.Adam(weights, _RATE, (0.7, 0.95), fused=True)
     episodes = _Episodes(agent, model, imagination, length, rng)
+    if episodes.living:  # a balance is of no use until it holds, and brings no good data either
+        updates *= 2
     for update in range(updates):
         optimiser.zero_grad()
         (-episodes.value()).backward(inputs=weights)

@@ -207,13 +207,17 @@ def write_costs(name: str, columns: dict[str, dict[str, list[float]]]) -> None:
     write_table(name, ["", *columns], rows)
 
 
-def main() -> None:
-    """Measure everything in one run, and rewrite the tables."""
+def main(large: bool = True) -> None:
+    """Measure everything in one run, and rewrite the tables.
+
+    Args:
+        large: Whether to include the large input, which takes most of the time.
+    """
     torch.set_num_threads(1)
     results = Results("speed")
     results.values.clear()
     data, models = {}, {}
-    for label, (size, steps) in SIZES.items():
+    for label, (size, steps) in list(SIZES.items())[: 1 + large]:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             data[label] = results.get(f"{label} data", data_costs, size, steps, folder)

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from worldmodel.devices import threads_for
 from worldmodel.errors import InputError
 from worldmodel.imagination.rewards import (
     RewardFunction,
@@ -100,12 +101,14 @@ class Planner:
             plans = np.zeros((len(flat), self.horizon, model.action_codec.size))
         else:
             belief, plans, age = state.belief, state.plans * ~fresh[:, None, None], state.age
-        now = self._tracker.update(belief, flat, fresh)
-        if age % self.interval == 0 or fresh.any():
-            rows, age = max(_CHUNK_STEPS // (self.samples * self.horizon), 1), 0
-            for first in range(0, len(flat), rows):
-                own = slice(first, first + rows)
-                plans[own] = self._improve(State(*(part[:, own] for part in now)), plans[own])
+        rows = max(_CHUNK_STEPS // (self.samples * self.horizon), 1)
+        with threads_for(self.samples * min(rows, len(flat)) * model.network.members):
+            now = self._tracker.update(belief, flat, fresh)
+            if age % self.interval == 0 or fresh.any():
+                age = 0
+                for first in range(0, len(flat), rows):
+                    own = slice(first, first + rows)
+                    plans[own] = self._improve(State(*(part[:, own] for part in now)), plans[own])
         actions = self._actions(plans[:, 0])
         memory = _Memory(
             Belief(now, actions), np.concatenate([plans[:, 1:], plans[:, -1:]], 1), age + 1

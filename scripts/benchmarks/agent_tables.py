@@ -129,6 +129,7 @@ def curves() -> Figure:
         axes.axhline(task.solved, color=INK, ls=":", lw=1, label="Solved")
         axes.set(xscale="log", title=title(task))
         axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.supxlabel("Real steps")
     figure.supylabel("Mean return of 20 real episodes")

@@ -118,11 +118,12 @@ def test_a_failure_in_evaluation_keeps_the_policy(tmp_path):
 
 
 def test_curiosity_goes_further_than_random_actions():
-    def reach(curiosity):
-        env = Homing(push=lambda action: 0.04 * action[0], length=None, goal=9)
+    def reach(seed, curiosity):
+        env = Homing(push=lambda action: 0.02 * action[0], length=None, goal=9)
         settings = BRIEF | {"rounds": 3, "fit_kwargs": {"updates": 30}, "curiosity": curiosity}
-        run = wa.train(env, 200, eval_episodes=0, eval_max_steps=2, **settings)
+        run = wa.train(env, 300, seed, eval_episodes=0, eval_max_steps=2, **settings)
         assert [each["imagined_steps"] for each in run.metrics["rounds"]] == [0, 0, 128]
         return np.ptp(run.rollouts.flat_observations)
 
-    assert reach(curiosity=True) > 1.5 * reach(curiosity=False)
+    curious, random = (sum(reach(seed, each) for seed in range(3)) for each in (True, False))
+    assert curious > 1.5 * random

@@ -54,8 +54,8 @@ class Processes:
             for process in list((worker._processes or {}).values()):
                 process.terminate()
         for worker in self._all:
-            # An idle one has nothing to save, and an orderly exit from torch takes about a second.
-            worker.shutdown(kill_workers=worker in self._idle)
+            # An idle one has nothing to save, and its exit takes about a second.
+            worker.shutdown(wait=worker not in self._idle)
 
 
 def _handle_signals() -> None:

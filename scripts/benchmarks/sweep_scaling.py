@@ -33,7 +33,7 @@ def seconds(workers: int, trials: int) -> float:
     return elapsed
 
 
-def main(trials: int = 4) -> None:
+def main(trials: int = 8) -> None:
     """Time both sweeps, and rewrite the table in docs/sweeps.md.
 
     Args:

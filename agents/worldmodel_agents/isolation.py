@@ -7,6 +7,7 @@ import torch
 from torch.distributions import Distribution
 
 from worldmodel.data.generators import Generators
+from worldmodel.devices import threads_for
 from worldmodel.randomness import numpy_generator
 
 
@@ -19,15 +20,18 @@ def settled_seed(seed: int | None) -> int:
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
     """Seed the global generators and set torch up for small networks, until the block ends."""
-    threads, validates = torch.get_num_threads(), Distribution._validate_args
+    validates = Distribution._validate_args
     try:
-        torch.set_num_threads(1)
         Distribution.set_default_validate_args(False)
         gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-        with torch.random.fork_rng(gpus), Generators(seed).lent(), torch.enable_grad():
+        with (
+            threads_for(rows=1),
+            torch.random.fork_rng(gpus),
+            Generators(seed).lent(),
+            torch.enable_grad(),
+        ):
             for gpu in gpus:
                 torch.cuda.default_generators[gpu].manual_seed(seed % 2**63)
             yield
     finally:
-        torch.set_num_threads(threads)
         Distribution.set_default_validate_args(validates)

@@ -111,7 +111,7 @@ def _trial(
     """Scores the policy, on the same starts and the same noise each time."""
     starts = model.starts
     # A short run has seen few resets, so half of the episodes start elsewhere in the data.
-    pools = starts.first, starts.observations[:, :-1][starts.usable]
+    pools = starts.first, starts.seen
     first = np.concatenate([rng.choice(pool, _TRIAL_EPISODES) for pool in pools])
     actor, seed = Settled(agent, deterministic=True), int(rng.integers(2**31))
     return lambda: imagine(actor, model, imagination, first, 2 * _TRIAL_EPISODES, seed).mean

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from worldmodel.analysis.windows import index
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, time_major
@@ -35,13 +36,10 @@ def is_noisy(model: WorldModel) -> bool:
 @torch.no_grad()
 def trusted_horizon(model: WorldModel, rollouts: Rollouts, first_step: int = 0) -> int:
     """How long the model, given the actions, follows most real steps from `first_step` on."""
-    steps = np.unique(np.linspace(first_step, rollouts.steps - 1, _WINDOWS).astype(int))[:, None]
-    episode = np.searchsorted(rollouts.starts, steps, side="right") - 1
-    start = rollouts.starts[episode]
-    end = start + rollouts.lengths[episode]
-    rows = np.maximum(steps - _CONTEXT, start) + np.arange(_CONTEXT + LONGEST + 1)
-    observations = rollouts.flat_observations[np.minimum(rows, end) + episode]
-    actions = rollouts.flat_actions[np.minimum(rows[:, :-1], end - 1)]
+    record = index(rollouts)
+    steps = np.unique(np.linspace(first_step, rollouts.steps - 1, _WINDOWS).astype(int))
+    first = steps - np.minimum(record.age(steps), _CONTEXT)
+    observations, actions = record.raw(first, _CONTEXT + LONGEST)
 
     scales, dynamics = model.frame.scales, model.dynamics()
     state = model.warm(dynamics, observations[:, : _CONTEXT + 1], actions[:, :_CONTEXT])
@@ -50,6 +48,6 @@ def trusted_horizon(model: WorldModel, rollouts: Rollouts, first_step: int = 0) 
     predicted = torch.stack(histories, 1)[..., : model.network.size].cpu().numpy()
     errors = predicted - scales.normalise(observations[:, _CONTEXT + 1 :])
     close = np.square(errors).sum(-1) <= _TOLERANCE**2 * scales.moves.sum()
-    real = rows[:, _CONTEXT + 1 :] <= end
+    real = _CONTEXT + np.arange(LONGEST) < (record.ends[record.episode(first)] - first)[:, None]
     trusted = 2 * (close & real).sum(0) > real.sum(0)
     return max(int(trusted.cumprod().sum()), SHORTEST)

@@ -97,7 +97,7 @@ class Simulator:
         self._dynamics, self._device = model.dynamics(), model.device
         self._pool = start_states(model, self._dynamics, settings.start)
         self._learned_rewards = settings.reward is None and model.frame.scales.rewards_vary
-        seen = model.starts.observations[:, :-1][model.starts.usable]
+        seen = model.starts.seen
         self._range = seen.min(0), seen.max(0)
 
         self._shared = settings.wary or settings.latent
@@ -154,10 +154,10 @@ class Simulator:
         terminated, truncated = ended > 0, self._elapsed >= self.horizon
         if settings.reward is not None:
             rewards = users_rewards(settings.reward, model, before, flat, self._flat)
+        elif model.has_rewards:
+            rewards = scales.denormalise_rewards(learned)
         else:
-            rewards = (
-                scales.denormalise_rewards(learned) if model.has_rewards else 0.0 * self._elapsed
-            )
+            rewards = np.zeros(self.num_envs)
         if settings.range_penalty:
             beyond = np.abs(self._flat - self._flat.clip(*self._range)) / scales.spread
             rewards = rewards - settings.range_penalty * beyond.max(1).clip(max=FAR)

@@ -18,7 +18,7 @@ _TOLERANCE = 1e-5
 
 def find_circles(scales: Scales, starts: Starts) -> np.ndarray:
     """`(pairs, 2)`: the moving columns whose squares sum to 1 throughout the data."""
-    rows = starts.observations[:, :-1][starts.usable]
+    rows = starts.seen
     rows = rows[:: 1 + len(rows) // _ROWS].astype(np.float64)
     columns = np.flatnonzero(scales.moves & ~scales.discrete & (np.abs(rows) <= 1).all(0))
     halves = np.square(rows[:, columns]) - 0.5

@@ -18,6 +18,11 @@ class Starts:
     usable: np.ndarray  # (N, T): real steps whose past is either known or warmed on
     first: np.ndarray  # (M, D): observations that began an episode
 
+    @property
+    def seen(self) -> np.ndarray:
+        """The observation ahead of each usable step, as rows."""
+        return self.observations[:, :-1][self.usable]
+
     @torch.no_grad()
     def warm(self, frame: Frame, dynamics: Dynamics) -> State:
         """The state ahead of each usable step, with the core warmed on the real steps before it."""

@@ -10,7 +10,7 @@ from worldmodel.export.step import export_onnx
 from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.fit import fit
 from worldmodel.imagination.envs import ImaginedEnv, ImaginedVectorEnv
-from worldmodel.imagination.simulator import Imagination
+from worldmodel.imagination.settings import Imagination
 from worldmodel.model.files import load
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Architecture

@@ -15,4 +15,8 @@ def numpy_generator(seed: int | None) -> np.random.Generator:
 
 def torch_generator(rng: np.random.Generator) -> torch.Generator:
     """A generator seeded from `rng`. It is on the CPU, so every device gets the same numbers."""
-    return torch.Generator().manual_seed(int(rng.integers(2**62)))
+    return torch.Generator().manual_seed(torch_seed(rng))
+
+
+def torch_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62))

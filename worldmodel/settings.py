@@ -26,3 +26,9 @@ def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_ensemble(members: int) -> None:
+    """Refuse to measure the disagreement of a single member."""
+    if members < 2:
+        raise InputError("Disagreement needs an ensemble. Fit with members=2 or more.")

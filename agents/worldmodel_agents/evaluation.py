@@ -15,7 +15,8 @@ from worldmodel.data.environments import EnvLike
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.errors import InputError
 from worldmodel.imagination.rewards import RewardFunction
-from worldmodel.imagination.simulator import Imagination, Simulator
+from worldmodel.imagination.settings import Imagination
+from worldmodel.imagination.simulator import Simulator
 from worldmodel.model.model import WorldModel
 from worldmodel.randomness import numpy_generator
 from worldmodel.settings import require_count

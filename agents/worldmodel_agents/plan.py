@@ -12,9 +12,9 @@ from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.devices import require_device
 from worldmodel.errors import InputError
 from worldmodel.fitting.effort import resolve
-from worldmodel.imagination.simulator import Imagination
+from worldmodel.imagination.settings import Imagination
 from worldmodel.imagination.tracking import Tracker, latent_space
-from worldmodel.settings import require_choice, require_count, require_number
+from worldmodel.settings import require_choice, require_count, require_ensemble, require_number
 from worldmodel_agents import algorithms
 from worldmodel_agents.adapter import Adapter
 from worldmodel_agents.agent import Agent
@@ -98,8 +98,8 @@ class Learning:
             range_penalty=self.range_penalty or 0,
             max_disagreement=self.max_disagreement,
         )
-        if defences.wary and members < 2:
-            raise InputError("Disagreement needs an ensemble. Fit with members=2 or more.")
+        if defences.wary:
+            require_ensemble(members)
         if not all(isinstance(each, BaseCallback) or callable(each) for each in self.callbacks):
             raise InputError("callback must be an SB3 callback, a function or a list of them.")
         if not (self.on_round is None or callable(self.on_round)):

@@ -20,7 +20,7 @@ from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import State
 from worldmodel.randomness import numpy_generator
-from worldmodel.settings import require_count, require_number
+from worldmodel.settings import require_count, require_ensemble, require_number
 from worldmodel_agents.adapter import batch_axes
 
 _ELITE_SHARE = 0.1
@@ -71,8 +71,8 @@ class Planner:
             raise InputError("There are no actions to plan. Fit on data that has actions.")
         if self.reward is None and not self.model.has_rewards:
             raise InputError("The model knows no rewards. Give reward=function.")
-        if (self.penalty or self.curiosity) and self.model.network.members < 2:
-            raise InputError("Disagreement needs an ensemble. Fit with members=2 or more.")
+        if self.penalty or self.curiosity:
+            require_ensemble(self.model.network.members)
         with torch.no_grad():
             self._dynamics = self.model.dynamics()
         self._tracker, self._rng = Tracker(self.model), numpy_generator(self.seed)
@@ -108,7 +108,7 @@ class Planner:
                 age = 0
                 for first in range(0, len(flat), rows):
                     own = slice(first, first + rows)
-                    plans[own] = self._improve(State(*(part[:, own] for part in now)), plans[own])
+                    plans[own] = self._improve(now.rows(own), plans[own])
         actions = self._actions(plans[:, 0])
         memory = _Memory(
             Belief(now, actions), np.concatenate([plans[:, 1:], plans[:, -1:]], 1), age + 1
@@ -117,7 +117,7 @@ class Planner:
 
     def _improve(self, state: State, plans: np.ndarray) -> np.ndarray:
         """The best plans `(B, H, A)` that a search around `plans` finds."""
-        state = State(*(part.repeat_interleave(self.samples, 1) for part in state))
+        state = state.repeated(self.samples)
         best = mean = plans[:, None]
         spread: Any = 1.0
         elite_count = max(round(_ELITE_SHARE * self.samples), 2)
@@ -152,7 +152,7 @@ class Planner:
         actions = self._actions(plans.swapaxes(0, 1))
         steps = model.frame.floats(scales.normalise_actions(actions))
         states, traces, changes = zip(*model.run(dynamics, state, steps, None), strict=True)
-        trace = Trace(*(torch.cat(parts, 1) for parts in zip(*traces, strict=True)))
+        trace = Trace.joined(traces)
 
         def by_step(values: Tensor) -> np.ndarray:
             return values.nan_to_num().cpu().numpy().reshape(self.horizon, -1)

@@ -8,7 +8,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from worldmodel.imagination.simulator import FAR, Imagination, start_states
+from worldmodel.imagination.grid import start_states
+from worldmodel.imagination.settings import FAR, Imagination
 from worldmodel.imagination.tracking import latent
 from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
@@ -79,11 +80,12 @@ class _Episodes:
     ) -> None:
         self.agent, self.model, self.imagination, self.rng = agent, model, imagination, rng
         self.dynamics, self.generator = model.dynamics(), torch_generator(rng)
+        self.sampler = model.sampler(self.dynamics)
         self.pool = start_states(model, self.dynamics, "both")
         self.steps = min(length, _STEPS + _STEPS // 2 * model.terminates)
         self.long = length > 2 * self.steps
         self.rows = torch.arange(_BATCH, device=model.device)
-        self.carried = State(*(part[:, :0] for part in self.pool))
+        self.carried = self.pool.rows(slice(0))
         scales, floats, codec = model.frame.scales, model.frame.floats, model.action_codec
         self.centre, self.spread = floats(scales.centre), floats(scales.spread)
         self.ends = [floats(scales.normalise_actions(end)) for end in (codec.low, codec.high)]
@@ -106,10 +108,7 @@ class _Episodes:
             distance = _PULL * (x - self.home).square().mean(-1)
             rewards = rewards - self.living * distance / (1 + distance)
         if imagination.penalty:
-            variance = (
-                trace.mean.var(0, correction=0) @ model.network.moves / model.network.moves.sum()
-            )
-            rewards = rewards - imagination.penalty * (variance + 1e-8).sqrt()
+            rewards = rewards - imagination.penalty * self.dynamics.disagreement(trace)
         chance = outcome.logit.sigmoid().mean(0).view(steps, -1) * model.terminates
         weights = torch.cat([torch.ones_like(chance[:1]), self.agent.gamma * (1 - chance[:-1])])
         if self.long:
@@ -120,12 +119,11 @@ class _Episodes:
 
     def _starts(self) -> State:
         rows = self.rng.integers(self.pool.core.shape[1], size=_BATCH - self.carried.core.shape[1])
-        pairs = zip(self.pool, self.carried, strict=True)
-        return State(*(torch.cat([pool[:, rows], carried], 1) for pool, carried in pairs))
+        return self.pool.rows(rows).joined(self.carried)
 
     def _run(self, state: State) -> tuple[State, Trace, Tensor, Tensor]:
         """The last state, and every step's trace, change and next observation, time-major."""
-        model, network, dynamics = self.model, self.model.network, self.dynamics
+        network, dynamics = self.model.network, self.dynamics
         own, traces, changes, observations = self.rows % network.members, [], [], []
         for _ in range(self.steps):
             action = self._act(state).expand(network.members, -1, -1)
@@ -133,7 +131,7 @@ class _Episodes:
             change = trace.mean
             if self.imagination.sample:
                 with torch.no_grad():
-                    noise = model.draw(dynamics, trace, self.generator) - change
+                    noise = self.sampler.draw(trace, self.generator) - change
                 change = change + noise
             change = change[own, self.rows].expand(network.members, -1, -1)
             state = State(dynamics.advance(state.history, action, change), core)
@@ -141,7 +139,7 @@ class _Episodes:
             traces.append(trace)
             changes.append(change)
             observations.append(state.history[0, :, : network.size])
-        trace = Trace(*(torch.cat(parts, 1) for parts in zip(*traces, strict=True)))
+        trace = Trace.joined(traces)
         return state, trace, torch.cat(changes, 1), torch.cat(observations)
 
     def _act(self, state: State) -> Tensor:

@@ -11,7 +11,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.imagination.rewards import RewardFunction
-from worldmodel.imagination.simulator import Imagination
+from worldmodel.imagination.settings import Imagination
 from worldmodel.model.model import WorldModel
 from worldmodel_agents.adapter import adapt
 from worldmodel_agents.agent import Agent

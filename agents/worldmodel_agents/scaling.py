@@ -11,7 +11,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from torch import Tensor
 
 from worldmodel.imagination.rewards import RewardFunction
-from worldmodel.imagination.simulator import Imagination, Simulator
+from worldmodel.imagination.settings import Imagination
+from worldmodel.imagination.simulator import Simulator
 from worldmodel.model.model import WorldModel
 
 _FINEST = 0.2

@@ -25,7 +25,7 @@ def is_noisy(model: WorldModel) -> bool:
     starts, dynamics = model.starts, Dynamics(model.network)
     sequences = model.frame.sequences(starts.observations, starts.actions)
     trace, usable = dynamics.observe(sequences)[0], starts.usable.T.ravel()
-    drawn = model.draw(dynamics, trace, torch.Generator().manual_seed(0))
+    drawn = model.sampler(dynamics).draw(trace, torch.Generator().manual_seed(0))
     real, imagined = (
         float((change - trace.mean)[:, usable].norm(dim=-1).median())
         for change in (time_major(sequences.change), drawn)

@@ -9,7 +9,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from worldmodel.errors import InputError
-from worldmodel.imagination.simulator import Imagination, Simulator
+from worldmodel.imagination.settings import Imagination
+from worldmodel.imagination.simulator import Simulator
 from worldmodel.model.model import WorldModel
 
 _FROM_ZERO = (

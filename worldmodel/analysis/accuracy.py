@@ -10,7 +10,6 @@ from torch import Tensor
 from worldmodel.analysis.windows import Windows
 from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
-from worldmodel.model.network import State
 
 LEVEL = 0.9
 _SAMPLES = 19
@@ -59,7 +58,7 @@ def measure_accuracy(
     plan = scales.normalise_actions(windows.actions[:, windows.known :]).astype(np.float32)
 
     def run(copies: int) -> Iterator[tuple[np.ndarray, Trace, Tensor]]:
-        state = State(*(part.repeat_interleave(copies, 1) for part in start))
+        state = start.repeated(copies)
         actions = (a.repeat_interleave(copies, 0) for a in torch.from_numpy(plan).unbind(1))
         source = generator if copies > 1 else None
         for after, trace, change in model.run(dynamics, state, actions, source):

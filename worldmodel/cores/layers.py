@@ -13,6 +13,18 @@ def random_weights(*shape: int, gain: float, generator: torch.Generator | None) 
     return nn.Parameter(torch.randn(shape, generator=generator) * gain / max(shape[-2], 1) ** 0.5)
 
 
+def without_bias(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix and the bias of an `Affine` layer's weight."""
+    matrix, bias = weight.split([weight.shape[1] - 1, 1], 1)
+    return matrix, bias
+
+
+def narrow_layer(matrix: Tensor, bias: Tensor) -> Map:
+    """`x @ matrix + bias`, transposed to `(E, outputs, N)`: much faster for few outputs."""
+    matrix, bias = matrix.mT.contiguous(), bias.mT
+    return lambda x: torch.baddbmm(bias, matrix, x.mT)
+
+
 class Affine(nn.Module):
     """`x @ W + b` for each member: `(E, N, inputs)` to `(E, N, outputs)`.
 
@@ -32,7 +44,7 @@ class Affine(nn.Module):
 
     def bind(self, mixing: Tensor | None = None) -> Map:
         """The layer as a function of `x`, or of `x @ mixing`, ready for use in a time loop."""
-        matrix, bias = self.weight.tensor_split([-1], dim=1)
+        matrix, bias = without_bias(self.weight)
         if mixing is not None:
             matrix = mixing @ matrix
         return lambda x: torch.baddbmm(bias, x, matrix)

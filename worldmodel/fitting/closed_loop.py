@@ -108,8 +108,9 @@ class ClosedLoop(Objective):
         weights, change = settled.mT.flatten(1), time_major(windows.sequences.change)
         score = log_error((trace.mean - change).unsqueeze(2), weights[:, None, :, None], moves)
         rows = weights.argsort(dim=1, descending=True, stable=True)[:, :_DENSITY_CHECK_STEPS]
-        own = Trace(*(part.take_along_dim(rows.unsqueeze(-1), 1) for part in trace))
-        score = score + calibration(dynamics, own, change[rows], weights.gather(1, rows))[0]
+        rows = rows[:, : max(int((weights > 0).sum(1).max()), 1)]
+        own = trace.rows(rows), change[rows], weights.gather(1, rows)
+        score = score + calibration(dynamics, *own)[0]
         if usable.shape[-1] > context:
             drift = self._drift(dynamics, windows, context, trace, states[context])
             score = score + 2 * log_error(drift, usable[:, None, :, context:], moves)

@@ -95,7 +95,8 @@ class Descent:
             parameter.grad = None
         loss.backward(inputs=self.parameters)
         limit = 2 * (now.usual_norm or math.inf)
-        norm = nn.utils.clip_grad_norm_(self.parameters, limit, foreach=True).item()
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        norm = torch.cat([gradient.flatten() for gradient in gradients]).norm().item()
         remaining = min(1 - now.done / updates, (now.end - now.done) / cooldown)
         now.done += 1
         if math.isfinite(norm) and loss.isfinite():
@@ -103,6 +104,9 @@ class Descent:
             now.skipped = 0
             share = remaining * min(now.done / _WARMUP_UPDATES, 1) / 2**now.recoveries
             prior = settings.prior / self.objective.record.values
+            if norm > limit:
+                for gradient in gradients:
+                    gradient.mul_(limit / norm)
             self.optimiser.step(settings.learning_rate * share, prior)
         else:
             self._skip()

@@ -37,14 +37,16 @@ def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int
         seen = np.c_[history[:, : history_size(size, actions, lags)], action]
         count = min(_RANDOM_FEATURES, len(seen) // 4)
         directions = rng.normal(size=(seen.shape[1], count)) / np.sqrt(seen.shape[1])
-        return np.tanh(seen @ (directions * rng.uniform(0.3, 1.5, count)) + rng.normal(size=count))
+        mixed = seen @ (directions * rng.uniform(0.3, 1.5, count))
+        mixed += rng.normal(size=count)
+        return np.tanh(mixed, out=mixed)
 
     ones = np.ones(len(action))
     widths = np.array([history_size(size, actions, lags) for lags in candidates])
 
     def errors(extra: np.ndarray, widths: np.ndarray) -> np.ndarray:
-        lead = np.c_[ones, action, extra]
-        return _nested_errors(np.c_[lead, history[:, : widths[-1]]], change, lead.shape[1] + widths)
+        features = np.c_[ones, action, extra, history[:, : widths[-1]]]
+        return _nested_errors(features, change, features.shape[1] - widths[-1] + widths)
 
     linear = errors(action[:, :0], widths)
     markov = errors(curved(0), widths[:1])[0]

@@ -6,10 +6,11 @@ import numpy as np
 
 from worldmodel.errors import InputError
 from worldmodel.fitting.record import Record
-from worldmodel.model.frame import stack_lags
+from worldmodel.model.frame import history_size, stack_lags
 from worldmodel.model.scales import Scales
 
 _MAX_ROWS = 20_000
+_PIECE_ROWS = 256
 
 
 class Rows(NamedTuple):
@@ -34,8 +35,14 @@ def sample_rows(
     picked = picked[picked < ends[-1]]
     episode = np.searchsorted(ends, picked, side="right")
     steps = record.ends[episode] - (ends[episode] - picked)
-    history, actions, change = stack_lags(scales, lags, *record.raw(steps, 1, lags))
-    return Rows(np.c_[history[:, 0], actions[:, 0]], change[:, 0], steps)
+    size, actions = len(scales.centre), len(scales.action_centre)
+    features = np.empty((len(steps), history_size(size, actions, lags) + actions))
+    changes = np.empty((len(steps), size))
+    for start in range(0, len(steps), _PIECE_ROWS):
+        own = slice(start, start + _PIECE_ROWS)
+        history, action, change = stack_lags(scales, lags, *record.raw(steps[own], 1, lags))
+        features[own], changes[own] = np.c_[history[:, 0], action[:, 0]], change[:, 0]
+    return Rows(features, changes, steps)
 
 
 def least_squares(features: np.ndarray, targets: np.ndarray, smoothing: int = 1) -> np.ndarray:

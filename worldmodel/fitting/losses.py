@@ -50,10 +50,10 @@ def calibration(
     Errors on held-out steps exceed those on the steps trained on, most of all with little data.
     """
     moves, mixture = dynamics.network.moves, dynamics.density(trace)
-    wider = (mixture._replace(log_scales=mixture.log_scales + shift) for shift in _WIDENINGS)
-    nats = torch.stack([weighted_mean(-m.log_density(change, moves), weights) for m in wider])
-    least, index = nats.min(0)
-    return least / moves.sum().clamp(min=1), least.new_tensor(_WIDENINGS)[index]
+    widenings = moves.new_tensor(_WIDENINGS)
+    nats = -mixture.log_density(change, moves, widenings.view(-1, 1, 1, 1))
+    least, index = weighted_mean(nats, weights).min(0)
+    return least / moves.sum().clamp(min=1), widenings[index]
 
 
 def outcome_loss(

@@ -30,9 +30,7 @@ class Cache(NamedTuple):
     def take(self, rows: np.ndarray) -> "Cache":
         """Rows `(M,)`, or each member's own rows `(E, M)`."""
         index = torch.from_numpy(rows).to(self.change.device)
-        members = torch.arange(len(self.trace.mean), device=index.device).unsqueeze(1)
-        trace = Trace(*(part[members, index] for part in self.trace))
-        return Cache(trace, self.change[index], self.steps[rows])
+        return Cache(self.trace.rows(index), self.change[index], self.steps[rows])
 
 
 @torch.no_grad()
@@ -40,9 +38,13 @@ def cache_traces(network: Network, frame: Frame, record: Record, rng: np.random.
     """All the steps, or a sample of them with the notable ones added."""
     first, length = record.tiles(frame.lags, _CACHED_STEPS, rng, notable=128)
     windows = record.windows(frame, first, length, 0 * first)
-    trace = Dynamics(network).observe(windows.sequences)[0]
-    cache = Cache(trace, time_major(windows.sequences.change), windows.steps.T.ravel())
-    return cache.take(np.flatnonzero(windows.valid.T))
+    valid, traces, done = torch.from_numpy(windows.valid.T.flatten()).to(frame.device), [], 0
+    for _, trace, _ in Dynamics(network).observe_in_pieces(windows.sequences):
+        rows = trace.mean.shape[1]
+        traces.append(trace.rows(valid[done : done + rows].nonzero()[:, 0]))
+        done += rows
+    change = time_major(windows.sequences.change)[valid]
+    return Cache(Trace.joined(traces), change, windows.steps.T[windows.valid.T])
 
 
 class DensityReadout(Objective):

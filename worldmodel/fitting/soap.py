@@ -71,7 +71,7 @@ class _Matrix:
             mean = self._unrotate(self.mean)
             for axis, basis in self.bases.items():
                 order = _refine(basis, self.grams[axis])
-                self.square.copy_(self.square.take_along_dim(order.transpose(axis, 2), axis))
+                self.square.copy_(_reordered(self.square, order.transpose(axis, 2), axis))
             self.mean.copy_(self._rotate(mean))
 
     def _rotate(self, values: Tensor) -> Tensor:
@@ -90,5 +90,9 @@ def _refine(basis: Tensor, gram: Tensor) -> Tensor:
     scale = gram.diagonal(dim1=1, dim2=2).amax(1).clamp(min=1e-30)[:, None, None]
     image = torch.baddbmm(basis, gram / scale, basis, beta=1e-7)
     order = (basis * image).sum(1, keepdim=True).argsort(dim=2, descending=True, stable=True)
-    basis.copy_(torch.linalg.qr(image.take_along_dim(order, 2)).Q)
+    basis.copy_(torch.linalg.qr(_reordered(image, order, 2)).Q)
     return order
+
+
+def _reordered(values: Tensor, order: Tensor, axis: int) -> Tensor:
+    return values.gather(axis, order.expand_as(values))  # twice as fast as `take_along_dim`

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +13,7 @@ from worldmodel.fitting.closed_loop import ClosedLoop
 from worldmodel.fitting.descent import Descent
 from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.monitor import Report
-from worldmodel.fitting.readout import DensityReadout, OutcomeReadout, cache_traces
+from worldmodel.fitting.readout import Cache, DensityReadout, OutcomeReadout, cache_traces
 from worldmodel.fitting.record import Record
 from worldmodel.model.frame import Frame
 from worldmodel.model.network import Network
@@ -31,6 +32,12 @@ def train(
 ) -> None:
     """Run the stages that the checkpoint lacks. A `fresh` network has seen no held-out step."""
 
+    @lru_cache(maxsize=1)
+    def traces(number: int) -> Cache:
+        """What the dynamics of pass `number` make of the data, for both of its readouts."""
+        rng = np.random.default_rng([checkpoint.seed, 2, number])
+        return cache_traces(network, frame, record, rng)
+
     def prepare(name: str, updates: int, rng: np.random.Generator) -> Descent:
         if name == "dynamics":
             network.density.widening.zero_()
@@ -39,7 +46,7 @@ def train(
             return Descent(network, loop, replace(settings, updates=updates), fresh)
         brief = replace(settings, updates=min(updates // 3 + 1, _READOUT_UPDATES))
         readout = DensityReadout if name == "density" else OutcomeReadout
-        objective = readout(network, frame, record, cache_traces(network, frame, record, rng), rng)
+        objective = readout(network, frame, record, traces(checkpoint.stage // len(names)), rng)
         return Descent(getattr(network, name), objective, brief, keep_first=True)
 
     names = ["dynamics", "density"]

@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from worldmodel.imagination.simulator import Imagination, Simulator
+from worldmodel.imagination.settings import Imagination
+from worldmodel.imagination.simulator import Simulator
 from worldmodel.model.model import WorldModel
 
 

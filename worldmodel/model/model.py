@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from worldmodel.data.spaces import Codec
 from worldmodel.devices import Device, require_device, threads_for
 from worldmodel.errors import InputError
 from worldmodel.model.circles import OnCircles, find_circles
-from worldmodel.model.frame import Frame, Sequences
+from worldmodel.model.frame import Frame
 from worldmodel.model.heads import Trace
 from worldmodel.model.network import Architecture, Dynamics, Network, State, time_major
+from worldmodel.model.sampling import Sampler
 from worldmodel.model.starts import Starts
 from worldmodel.randomness import numpy_generator, torch_generator
 from worldmodel.settings import require_count
@@ -26,8 +28,6 @@ from worldmodel.storage import PathLike
 
 if TYPE_CHECKING:
     from worldmodel.analysis.certificate import Certificate
-
-_CHUNK_ROWS = 8192
 
 
 @dataclass(eq=False, repr=False)
@@ -175,17 +175,23 @@ class WorldModel:
 
     def dynamics(self) -> Dynamics:
         """The equations that every free run follows."""
-        pairs = find_circles(self.frame.scales, self.starts)
-        if len(pairs):
-            return OnCircles(self.network, self.frame.scales, pairs)
+        if len(self._circles):
+            return OnCircles(self.network, self.frame.scales, self._circles)
         return Dynamics(self.network)
+
+    @cached_property
+    def _circles(self) -> np.ndarray:
+        return find_circles(self.frame.scales, self.starts)
+
+    def sampler(self, dynamics: Dynamics) -> Sampler:
+        return Sampler(dynamics, self.frame, self.observation_codec.one_hot)
 
     def warm(self, dynamics: Dynamics, observations: np.ndarray, actions: np.ndarray) -> State:
         """The state at the last of `(B, C, D)` flat observations, given `(B, C - 1, A)` actions."""
         sequences = self.frame.sequences(observations, actions)
         core = dynamics.start(sequences.history[:, 0]).core
-        for _, _, core in _observe(dynamics, sequences):  # noqa: B007
-            pass
+        for _, _, states in dynamics.observe_in_pieces(sequences):
+            core = states[-1]
         return State(sequences.history[:, -1].expand(self.network.members, -1, -1), core)
 
     def run(
@@ -202,7 +208,7 @@ class WorldModel:
         """
         members, batch = state.history.shape[:2]
         if generator is not None:
-            rows = torch.arange(batch, device=self.device)
+            sampler, rows = self.sampler(dynamics), torch.arange(batch, device=self.device)
             own = (rows + int(torch.randint(members, (), generator=generator))) % members
         for shared in actions:
             action = shared.expand(members, -1, -1)
@@ -210,20 +216,9 @@ class WorldModel:
             if generator is None:
                 change = trace.mean.mean(0).expand(members, -1, -1)
             else:
-                change = self.draw(dynamics, trace, generator)[own, rows].expand(members, -1, -1)
+                change = sampler.draw(trace, generator)[own, rows].expand(members, -1, -1)
             state = State(dynamics.advance(state.history, action, change), core)
             yield state, trace, change
-
-    def draw(self, dynamics: Dynamics, trace: Trace, generator: torch.Generator) -> Tensor:
-        """A random change `(E, B, D)` for each member, which leaves discrete columns discrete."""
-        change, scales = dynamics.density(trace).sample(generator), self.frame.scales
-        if not scales.discrete.any():
-            return change
-        before = scales.denormalise(trace.features[..., : self.network.size].numpy(force=True))
-        after = before + change.numpy(force=True) * scales.change
-        codec = self.observation_codec
-        snapped = np.where(scales.discrete, np.rint(codec.expand(codec.contract(after))), after)
-        return self.frame.floats(scales.normalise_change(snapped - before))
 
     def _forecast(
         self,
@@ -256,7 +251,7 @@ class WorldModel:
         result = np.empty((*lead, future.shape[1], columns))
         with threads_for(len(last) * copies):
             state = self.warm(dynamics, context, plan[:, :known])
-            state = State(*(part.repeat_interleave(copies, 1) for part in state))
+            state = state.repeated(copies)
             for h, (after, _, _) in enumerate(self.run(dynamics, state, each, generator)):
                 x = after.history.numpy(force=True)[0, :, : len(moves)]
                 flat = scales.denormalise(x).reshape(len(last), copies, -1)
@@ -277,7 +272,7 @@ class WorldModel:
                 f"Got {context.shape[1]} observations and {plan.shape[1]} actions for each row. "
                 "Give T + 1 observations and T actions, with T at least 1."
             )
-        pieces = _observe(dynamics, self.frame.sequences(context, plan))
+        pieces = dynamics.observe_in_pieces(self.frame.sequences(context, plan))
         with threads_for(len(context)):
             values = torch.cat(
                 [measure(trace, time_major(part.change)) for part, trace, _ in pieces]
@@ -299,14 +294,3 @@ class WorldModel:
                 f"Got {batch} rows of observations and {len(plan)} of actions. Make them equal."
             )
         return context, plan
-
-
-def _observe(dynamics: Dynamics, sequences: Sequences) -> Iterator[tuple[Sequences, Trace, Tensor]]:
-    """`Dynamics.observe` in pieces of bounded size: each piece, its trace and the core's state."""
-    batch, length = sequences.actions.shape[:2]
-    core, piece = None, max(1, _CHUNK_ROWS // batch)
-    for start in range(0, length, piece):
-        part = sequences.between(start, start + piece)
-        trace, _, states = dynamics.observe(part, core)
-        core = states[-1]
-        yield part, trace, core

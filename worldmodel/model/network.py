@@ -3,10 +3,10 @@
 Tensors lead with the member axis `E`, then the batch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +15,14 @@ from torch.nn import functional as F
 
 from worldmodel.cores import CoreSettings
 from worldmodel.cores.base import scan
-from worldmodel.cores.layers import Affine
+from worldmodel.cores.layers import Affine, narrow_layer, without_bias
 from worldmodel.model.frame import Frame, Sequences, history_size
 from worldmodel.model.heads import DensityHead, Mixture, Outcome, OutcomeHead, Trace
 from worldmodel.settings import require_count
 
 MAX_LAGS = 128
+_PIECE_ROWS = 512
+"""So few rows stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,16 @@ class State(NamedTuple):
 
     history: Tensor  # (E, B, history size), which starts with the observation
     core: Tensor  # (E, B, ...)
+
+    def rows(self, index: Any) -> "State":
+        return State(self.history[:, index], self.core[:, index])
+
+    def joined(self, other: "State") -> "State":
+        return State(*(torch.cat(parts, 1) for parts in zip(self, other, strict=True)))
+
+    def repeated(self, copies: int) -> "State":
+        """Each row, `copies` times in a row."""
+        return State(*(part.repeat_interleave(copies, 1) for part in self))
 
 
 class Network(nn.Module):
@@ -120,14 +132,15 @@ class Dynamics:
     """
 
     def __init__(self, network: Network) -> None:
-        self.network = network
+        self.network, self._core_width = network, network.core.width
         self.drive, self.recur = network.core.bind()
-        self._hidden = network.hidden.bind()
+        self._hidden = narrow_layer(*without_bias(network.hidden.weight))
         self._encoder = network.encoder.bind(network.whitening)
-        skip, out = network.skip.weight * network.bypass, network.out.weight
-        self._linear = network.linear[:, :-1] + network.whitening @ skip[:, :-1] * network.residual
-        self._out = (out[:, :-1] * network.residual).contiguous()
-        self._bias = network.linear[:, -1:] + (skip[:, -1:] + out[:, -1:]) * network.residual
+        skip, skip_bias = without_bias(network.skip.weight * (network.residual * network.bypass))
+        out, out_bias = without_bias(network.out.weight * network.residual)
+        linear, bias = without_bias(network.linear)
+        self._linear = narrow_layer(linear + network.whitening @ skip, bias + skip_bias + out_bias)
+        self._out = out.mT.contiguous()
         self._inverse_step = (1 / network.step_size).nan_to_num(posinf=0)
 
     def encode(self, features: Tensor) -> Tensor:
@@ -179,6 +192,18 @@ class Dynamics:
         outputs, states = scan(self.recur, self.drive(inputs).split(batch, 1), core)
         return self._trace(features, inputs, torch.cat(outputs, 1)), inputs, states
 
+    def observe_in_pieces(
+        self, sequences: Sequences
+    ) -> Iterator[tuple[Sequences, Trace, list[Tensor]]]:
+        """`observe`, a few steps at a time: each piece, its trace and its core states."""
+        batch, length = sequences.actions.shape[:2]
+        core, steps = None, max(1, _PIECE_ROWS // batch)
+        for start in range(0, length, steps):
+            piece = sequences.between(start, start + steps)
+            trace, _, states = self.observe(piece, core)
+            core = states[-1]
+            yield piece, trace, states
+
     def roll(self, state: State, actions: Tensor) -> Tensor:
         """Feed each member's mean back under `(B, H, A)` actions: `(E, B, H, D)` observations."""
         histories = []
@@ -195,32 +220,37 @@ class Dynamics:
 
     def outcome(self, trace: Trace, change: Tensor) -> Outcome:
         """The reward and the termination of steps that made `change`."""
-        network = self.network
-        after = torch.addcmul(trace.features[..., : network.size], change, network.step_size)
-        memory = trace.latent[..., : network.core.width]
-        return self._outcome(
-            torch.cat([trace.features, memory, after, change.expand_as(after)], -1)
-        )
+        features, memory = trace.features, trace.latent[..., : self._core_width]
+        if change.ndim < features.ndim:
+            change = change.expand(len(features), -1, -1)
+        return self._outcome(torch.cat([features, memory, change], -1))
 
     @cached_property
     def _outcome(self) -> Callable[[Tensor], Outcome]:
-        network = self.network
-        used = torch.cat([network.moves.new_ones(network.core.width), network.moves, network.moves])
-        return network.outcome.bind(torch.block_diag(network.whitening, used.diag()))
+        """The head also reads the next observation, which is linear in its other inputs."""
+        network, size = self.network, self.network.size
+        moves, memory = network.moves.diag(), network.moves.new_ones(self._core_width).diag()
+        arrival = torch.cat([moves * network.step_size, moves], 1)
+        mixing = torch.block_diag(network.whitening, memory, arrival)
+        mixing[:size, -2 * size : -size] = moves
+        return network.outcome.bind(mixing)
 
     def disagreement(self, trace: Trace) -> Tensor:
         """The spread `(N,)` of the members' means, in units of a typical step's change."""
-        moves = self.network.moves
-        variance = (trace.mean - trace.mean.mean(0)).square().mean(0) @ moves
-        return (variance / moves.sum().clamp(min=1)).sqrt().nan_to_num(nan=1e6, posinf=1e6)
+        variance = (trace.mean - trace.mean.mean(0)).square().mean(0) @ self._shares
+        # The floor keeps the gradient finite where the members agree.
+        return variance.clamp(min=1e-30).sqrt().nan_to_num(nan=1e6, posinf=1e6)
+
+    @cached_property
+    def _shares(self) -> Tensor:
+        return self.network.moves / self.network.moves.sum().clamp(min=1)
 
     def _trace(self, features: Tensor, inputs: Tensor, output: Tensor) -> Trace:
         latent = torch.cat([output, inputs], -1) if self.network.bypass else output
-        linear = torch.baddbmm(self._bias, features, self._linear)
         # Gated units multiply their inputs, as physical laws do, and so extrapolate them better.
-        gate, value = self._hidden(latent).chunk(2, -1)
-        mean = torch.baddbmm(linear, F.silu(gate) * value, self._out)
-        return Trace(features, latent, mean)
+        gate, value = self._hidden(latent).chunk(2, 1)
+        mean = torch.baddbmm(self._linear(features), self._out, F.silu(gate) * value)
+        return Trace(features, latent, mean.mT)
 
 
 def time_major(values: Tensor) -> Tensor:

@@ -1,0 +1,43 @@
+"""Random steps from the predicted density."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldmodel.model.frame import Frame
+from worldmodel.model.heads import Trace
+from worldmodel.model.network import Dynamics
+
+
+class Sampler:
+    """Draws changes in the observation, which leave its discrete columns discrete."""
+
+    def __init__(self, dynamics: Dynamics, frame: Frame, one_hot: list[tuple[int, int]]) -> None:
+        scales, self._device = frame.scales, frame.device
+        self._density, self._one_hot = dynamics.density, one_hot
+        self._size = len(scales.centre)
+        self._discrete = frame.floats(scales.discrete) > 0 if scales.discrete.any() else None
+        # Whole numbers are counted from near their centre, since float32 can't hold large ones.
+        origin = np.rint(scales.centre)
+        for start, stop in one_hot:
+            origin[start:stop] = 0
+        self._centre, self._spread, self._change, self._per_change = map(
+            frame.floats,
+            (scales.centre - origin, scales.spread, scales.change, scales.normalise_change(1)),
+        )
+
+    def draw(self, trace: Trace, generator: torch.Generator) -> Tensor:
+        """A random change `(E, N, D)` for each member."""
+        change = self._density(trace).sample(generator)
+        if self._discrete is None:
+            return change
+        before = torch.addcmul(self._centre, trace.features[..., : self._size], self._spread)
+        after = torch.addcmul(before, change, self._change)
+        parts, done = [], 0
+        for start, stop in self._one_hot:
+            chosen = after[..., start:stop].argmax(-1, keepdim=True)
+            ranks = torch.arange(stop - start, device=self._device)
+            parts += [after[..., done:start], chosen.eq(ranks)]
+            done = stop
+        snapped = torch.cat([*parts, after[..., done:]], -1).round()
+        return torch.where(self._discrete, (snapped - before) * self._per_change, change)

@@ -16,9 +16,9 @@ from worldmodel.imagination.rewards import (
     users_rewards,
 )
 from worldmodel.imagination.tracking import Belief, Tracker
-from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import State
+from worldmodel.model.trace import Trace
 from worldmodel.randomness import numpy_generator
 from worldmodel.settings import require_count, require_ensemble, require_number
 from worldmodel_agents.adapter import batch_axes

@@ -11,9 +11,9 @@ from torch import Tensor
 from worldmodel.imagination.grid import start_states
 from worldmodel.imagination.settings import FAR, Imagination
 from worldmodel.imagination.tracking import latent
-from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import State
+from worldmodel.model.trace import Trace
 from worldmodel.randomness import torch_generator
 from worldmodel_agents.agent import Agent
 from worldmodel_agents.scaling import reward_scale

@@ -1,5 +1,7 @@
 """What `WorldModel` promises of its arguments and results."""
 
+import copy
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -78,6 +80,17 @@ def test_the_density_integrates_to_one_in_the_datas_units_and_samples_follow_it(
     mean = trapezoid(grid * density, grid)
     assert samples.mean() == pytest.approx(mean, abs=4)
     assert samples.var() == pytest.approx(trapezoid((grid - mean) ** 2 * density, grid), rel=0.15)
+
+
+def test_a_sample_of_its_own_component_alone_is_the_same_sample(monkeypatch, episodes, model):
+    x, u = episodes
+    model = copy.deepcopy(model)
+    model.network.density.prior.zero_()  # so that every component is drawn
+    model.network.density.unit.clamp_(max=0.1)
+    usual = model.simulate(x[[0] * 60, :3], u[[0] * 60, :4], True, 0)
+    monkeypatch.setattr("worldmodel.model.density._WIDE", 1)
+    alone = model.simulate(x[[0] * 60, :3], u[[0] * 60, :4], True, 0)
+    np.testing.assert_allclose(alone, usual, atol=1e-4)
 
 
 def test_discrete_observations_follow_their_rule():

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from worldmodel.analysis.windows import Windows
-from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
+from worldmodel.model.trace import Trace
 
 LEVEL = 0.9
 _SAMPLES = 19

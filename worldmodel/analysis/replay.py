@@ -8,10 +8,10 @@ from torch import Tensor
 
 from worldmodel.analysis.windows import Windows
 from worldmodel.fitting.record import Record
-from worldmodel.model.heads import Trace
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, State
 from worldmodel.model.scales import Scales
+from worldmodel.model.trace import Trace
 
 _RESTARTS = 256
 _FEEDBACK_ROWS, _FEEDBACK_SHARE = 4096, 0.05

@@ -9,8 +9,8 @@ from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.losses import calibration, density_loss, log_error, outcome_loss
 from worldmodel.fitting.record import Record, Windows, stretch
 from worldmodel.model.frame import Frame
-from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics, Network, State, time_major
+from worldmodel.model.trace import Trace
 from worldmodel.randomness import torch_generator
 
 _STREAMS_PER_ROW = 8

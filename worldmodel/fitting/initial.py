@@ -11,8 +11,8 @@ from worldmodel.errors import InputError
 from worldmodel.fitting.experts import Experts, fit_experts
 from worldmodel.fitting.linear import Rows, least_squares, sample_rows
 from worldmodel.fitting.record import Record
+from worldmodel.model.density import DensityHead
 from worldmodel.model.frame import Frame, history_size
-from worldmodel.model.heads import DensityHead
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Architecture, Network
 from worldmodel.model.scales import Scales

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics
+from worldmodel.model.trace import Trace
 
 _TINY = 1e-14
+_PIECE_VALUES = 2**14
 _WIDENINGS = (0.0, 0.15, 0.4, 0.8, 1.4, 2.2)
 
 
@@ -47,12 +48,15 @@ def calibration(
 ) -> tuple[Tensor, Tensor]:
     """The least `density_loss` that widening all scales by one factor gives, and the factor's log.
 
-    Errors on held-out steps exceed those on the steps trained on, most of all with little data.
+    Each member has its own `change` `(E, N, D)`. Errors on held-out steps exceed those on the steps
+    trained on, most of all with little data.
     """
-    moves, mixture = dynamics.network.moves, dynamics.density(trace)
-    widenings = moves.new_tensor(_WIDENINGS)
-    nats = -mixture.log_density(change, moves, widenings.view(-1, 1, 1, 1))
-    least, index = weighted_mean(nats, weights).min(0)
+    moves = dynamics.network.moves
+    widenings, count, pieces = moves.new_tensor(_WIDENINGS), _PIECE_VALUES // len(moves), []
+    for rows in (slice(start, start + count) for start in range(0, weights.shape[1], count)):
+        mixture = dynamics.density(trace.rows(rows))
+        pieces.append(mixture.log_density(change[:, rows], moves, widenings.view(-1, 1, 1, 1)))
+    least, index = weighted_mean(-torch.cat(pieces, -1), weights).min(0)
     return least / moves.sum().clamp(min=1), widenings[index]
 
 

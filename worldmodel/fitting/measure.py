@@ -9,7 +9,7 @@ from worldmodel.model.scales import Scales
 BOX_MARGIN = 10
 """The output box reaches this many times the data's range beyond the data, on each side."""
 
-_CHUNK = 2**18
+_CHUNK_VALUES = 2**16
 _SAMPLED_STEPS = 8192
 _MAX_PEAK = 50
 """No scale is below a column's peak over this, so a rare spike can't swamp the network."""
@@ -74,8 +74,8 @@ def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.n
     """Each column's mean, spread (1 if it is constant), least and greatest value."""
     least, most = rows.min(0).astype(np.float64), rows.max(0).astype(np.float64)
     mean = np.clip(rows.mean(0, dtype=np.float64), least, most)
-    chunks = range(0, len(rows), _CHUNK)
-    variance = sum(np.square(rows[i : i + _CHUNK] - mean).sum(0) for i in chunks) / len(rows)
+    squares = (np.square(rows[own] - mean).sum(0) for own in _chunks(*rows.shape))
+    variance = sum(squares) / len(rows)
     spread = np.maximum(np.sqrt(variance), (most - least) / _MAX_PEAK)
     return mean, np.where(most > least, spread, 1.0), least, most
 
@@ -84,10 +84,15 @@ def _typical_change(record: Record) -> np.ndarray:
     """The root mean square of each column's change over one step."""
     observations = record.rollouts.flat_observations
     squares, peak = np.zeros((2, observations.shape[1]))
-    for start in range(0, record.steps, _CHUNK):
-        steps = np.arange(start, min(start + _CHUNK, record.steps))
+    for own in _chunks(record.steps, observations.shape[1]):
+        steps = np.arange(own.start, own.stop)
         rows = steps + record.episode(steps)
         change = observations[rows + 1].astype(np.float64) - observations[rows]
         squares += np.square(change).sum(0)
         peak = np.maximum(peak, np.abs(change).max(0))
     return np.maximum(np.sqrt(squares / record.steps), peak / _MAX_PEAK)
+
+
+def _chunks(rows: int, columns: int) -> list[slice]:
+    count = _CHUNK_VALUES // max(columns, 1)
+    return [slice(start, min(start + count, rows)) for start in range(0, rows, count)]

@@ -13,8 +13,8 @@ from worldmodel.fitting.descent import Objective
 from worldmodel.fitting.losses import calibration, density_loss, outcome_loss
 from worldmodel.fitting.record import Record
 from worldmodel.model.frame import Frame
-from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics, Network, time_major
+from worldmodel.model.trace import Trace
 
 _CACHED_STEPS = 30_000
 _BATCH, _NOTABLE_BATCH = 224, 32

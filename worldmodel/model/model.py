@@ -18,10 +18,10 @@ from worldmodel.devices import Device, require_device, threads_for
 from worldmodel.errors import InputError
 from worldmodel.model.circles import OnCircles, find_circles
 from worldmodel.model.frame import Frame
-from worldmodel.model.heads import Trace
 from worldmodel.model.network import Architecture, Dynamics, Network, State, time_major
 from worldmodel.model.sampling import Sampler
 from worldmodel.model.starts import Starts
+from worldmodel.model.trace import Trace
 from worldmodel.randomness import numpy_generator, torch_generator
 from worldmodel.settings import require_count
 from worldmodel.storage import PathLike

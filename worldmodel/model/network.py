@@ -16,8 +16,10 @@ from torch.nn import functional as F
 from worldmodel.cores import CoreSettings
 from worldmodel.cores.base import scan
 from worldmodel.cores.layers import Affine, narrow_layer, without_bias
+from worldmodel.model.density import Density, DensityHead
 from worldmodel.model.frame import Frame, Sequences, history_size
-from worldmodel.model.heads import DensityHead, Mixture, Outcome, OutcomeHead, Trace
+from worldmodel.model.outcome import Outcome, OutcomeHead
+from worldmodel.model.trace import Trace
 from worldmodel.settings import require_count
 
 MAX_LAGS = 128
@@ -214,9 +216,9 @@ class Dynamics:
         return torch.stack(histories, 2)[..., : self.network.size]
 
     @cached_property
-    def density(self) -> Callable[[Trace], Mixture]:
+    def density(self) -> Density:
         """A trace to the distribution of the change in the observation."""
-        return self.network.density.bind(self.network.whitening)
+        return Density(self.network.density, self.network.whitening)
 
     def outcome(self, trace: Trace, change: Tensor) -> Outcome:
         """The reward and the termination of steps that made `change`."""

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from worldmodel.model.frame import Frame
-from worldmodel.model.heads import Trace
 from worldmodel.model.network import Dynamics
+from worldmodel.model.trace import Trace
 
 
 class Sampler:
@@ -28,7 +28,7 @@ class Sampler:
 
     def draw(self, trace: Trace, generator: torch.Generator) -> Tensor:
         """A random change `(E, N, D)` for each member."""
-        change = self._density(trace).sample(generator)
+        change = self._density.sample(trace, generator)
         if self._discrete is None:
             return change
         before = torch.addcmul(self._centre, trace.features[..., : self._size], self._spread)

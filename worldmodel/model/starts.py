@@ -27,10 +27,11 @@ class Starts:
     def warm(self, frame: Frame, dynamics: Dynamics) -> State:
         """The state ahead of each usable step, with the core warmed on the real steps before it."""
         sequences = frame.sequences(self.observations, self.actions)
-        cores = dynamics.observe(sequences)[2]
+        pieces = dynamics.observe_in_pieces(sequences)
+        cores = [core for _, _, states in pieces for core in states[:-1]]
         rows = self.usable.T.ravel()
         history = time_major(sequences.history[:, :-1])[rows]
-        core = torch.cat(cores[:-1], 1)[:, rows]
+        core = torch.cat(cores, 1)[:, rows]
         return State(history.expand(len(core), -1, -1), core)
 
     @torch.no_grad()

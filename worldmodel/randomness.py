@@ -13,6 +13,12 @@ def numpy_generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
+def settled_seed(seed: int | None) -> int:
+    """A user's seed, checked, or a fresh one in place of None."""
+    rng = numpy_generator(seed)
+    return int(rng.integers(2**31) if seed is None else seed)
+
+
 def torch_generator(rng: np.random.Generator) -> torch.Generator:
     """A generator seeded from `rng`. It is on the CPU, so every device gets the same numbers."""
     return torch.Generator().manual_seed(torch_seed(rng))

@@ -8,13 +8,6 @@ from torch.distributions import Distribution
 
 from worldmodel.data.generators import Generators
 from worldmodel.devices import threads_for
-from worldmodel.randomness import numpy_generator
-
-
-def settled_seed(seed: int | None) -> int:
-    """The user's seed, checked, or a fresh one in place of None."""
-    rng = numpy_generator(seed)
-    return int(rng.integers(2**31) if seed is None else seed)
 
 
 @contextmanager

@@ -21,14 +21,11 @@ from worldmodel_agents.planner import Planner
 from worldmodel_agents.practice import Caution, imagination_for, practise
 from worldmodel_agents.run import Run
 from worldmodel_agents.scaling import reward_scale
+from worldmodel_agents.schedule import SCHEDULES
 from worldmodel_agents.trust import SHORTEST, trusted_horizon
 
 _REFIT: dict[str, Any] = {"horizon": 4, "context": 4, "batch": 48}
 _UPDATES = 150
-_USUAL_STEPS = 1000
-"""A round with more data than this trains for longer, by the square root."""
-_LAST_ROUND = 2.5
-"""The last round's model and policy are the ones returned, so they train this much longer."""
 _EXPLORER: dict[str, Any] = {"horizon": 40, "interval": 10, "curiosity": 1.0}
 
 
@@ -66,9 +63,7 @@ class Loop:
         exploring = not last and (
             rollouts.steps < min(learning.explore, self.ends[-1] / 2) or is_aimless(rollouts)
         )
-        effort = np.clip(np.sqrt(rollouts.steps / _USUAL_STEPS), 1, 4) * (
-            _LAST_ROUND if last else 1
-        )
+        effort = SCHEDULES[learning.effort].length(rollouts.steps, last)
 
         with isolated(seeds[1]):
             horizon = trusted_horizon(state.model, rollouts, known) if state.model else SHORTEST

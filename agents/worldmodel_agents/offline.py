@@ -13,11 +13,12 @@ from worldmodel.fitting.effort import resolve
 from worldmodel.fitting.fit import fit
 from worldmodel.imagination.rewards import RewardFunction, require_reward_function
 from worldmodel.model.model import WorldModel
+from worldmodel.randomness import settled_seed
 from worldmodel_agents.algorithms import Algo
 from worldmodel_agents.description import describe
 from worldmodel_agents.diagnosis import needs_memory
 from worldmodel_agents.evaluation import evaluate_imagined
-from worldmodel_agents.isolation import isolated, settled_seed
+from worldmodel_agents.isolation import isolated
 from worldmodel_agents.plan import Learning, learning_from
 from worldmodel_agents.practice import Caution, imagination_for, practise
 from worldmodel_agents.run import Run, conclude

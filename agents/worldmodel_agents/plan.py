@@ -1,11 +1,9 @@
 """The settings of a run, and what follows from them."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args
 
-import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from worldmodel.cores import CoreSettings, core_settings
@@ -19,11 +17,8 @@ from worldmodel_agents import algorithms
 from worldmodel_agents.adapter import Adapter
 from worldmodel_agents.agent import Agent
 from worldmodel_agents.description import describe
+from worldmodel_agents.schedule import Effort
 
-MAX_ROUNDS = 1000
-_FIRST_ROUND = 60
-_GROWTH = 1.6
-_USUAL_ROUNDS = 8
 _FORESIGHT = 50
 """The discount looks this many steps ahead, or over a whole episode if that is shorter."""
 
@@ -41,6 +36,8 @@ class Learning:
     core: str | CoreSettings = "simplex"
     fit_kwargs: dict[str, Any] = field(default_factory=dict)
     """Fields of `FitSettings` or `Architecture`, on top of the defaults."""
+    effort: Effort = "normal"
+    """The normal one spends computer time to save real steps, and "quick" does the reverse."""
     imagined_steps: int | None = None
     """The policy's steps in a round. None takes the algorithm's default."""
     num_envs: int | None = None
@@ -90,6 +87,7 @@ class Learning:
         for name in ("memory", "curiosity", "polish", "warm_start"):
             if not isinstance(getattr(self, name), bool | None):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        require_choice("effort", self.effort, get_args(Effort))
         require_choice("collect_with", self.collect_with, get_args(Collecting))
         members = resolve("normal", 1, self.fit_kwargs)[1].members
         defences = Imagination(
@@ -148,16 +146,3 @@ def learning_from(settings: dict[str, Any]) -> Learning:
     for name in settings:
         require_choice("A further setting", name, [field.name for field in fields(Learning)])
     return Learning(**{name: value for name, value in settings.items() if value is not None})
-
-
-def round_ends(real_steps: int, rounds: int | None) -> list[int]:
-    """The real steps taken by the end of each round.
-
-    They grow geometrically, since each new policy teaches the model most while data is scarce.
-    """
-    first = max(min(_FIRST_ROUND, real_steps / 2), real_steps / _GROWTH ** (_USUAL_ROUNDS - 1))
-    if rounds is None:
-        rounds = 1 + round(math.log(real_steps / first, _GROWTH))
-    require_count("rounds", rounds, 1, MAX_ROUNDS)
-    ends = np.geomspace(real_steps, first, rounds).round().clip(1, real_steps)
-    return np.unique(ends).astype(int).tolist()

@@ -20,13 +20,14 @@ from worldmodel_agents.plan import Learning
 from worldmodel_agents.polish import can_polish, polish
 from worldmodel_agents.replay import add_real
 from worldmodel_agents.scaling import ScaledRewards, reward_scale, standardise
+from worldmodel_agents.schedule import SCHEDULES
 from worldmodel_agents.selection import Best
 from worldmodel_agents.trust import is_noisy
 from worldmodel_agents.vec_env import ImaginedVecEnv
 
 _TRIAL_EPISODES = 32
 _TRIAL_STEPS = 200
-_STEPS_PER_POLISH = 250
+_STEPS_PER_POLISH = 400
 _LEAST_ON_POLICY = 64
 """An on-policy algorithm learns values from whole episodes, so it needs them this long."""
 
@@ -63,7 +64,9 @@ def practise(
         best.check()
     if agent.memory is None:  # a latent state is on the right scale already
         standardise(policy, model)
-    _learn(agent, model, imagination, learning, steps, rng, real)
+    share = SCHEDULES[learning.effort].before_polish
+    own = round(share * steps) if polishes and learning.imagined_steps is None else steps
+    _learn(agent, model, imagination, learning, own, rng, real)
     best.check()
     if polishes and (updates := steps // _STEPS_PER_POLISH):
         best.restore()

@@ -43,7 +43,7 @@ class Standardise(BaseFeaturesExtractor):
 def standardise(policy: torch.nn.Module, model: WorldModel) -> None:
     """Give every `Standardise` in the policy the scales of the model's data."""
     scales, codec = model.frame.scales, model.observation_codec
-    rows = model.starts.observations[:, :-1][model.starts.usable]
+    rows = model.starts.seen
     centre = np.median(rows, 0).astype(np.float64)
     spread = np.maximum(np.median(np.abs(rows - centre), 0), _FINEST * scales.spread)
     for start, stop in codec.one_hot:

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from worldmodel import storage
 from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.data.collecting import MAX_VALUES
 from worldmodel.data.environments import EnvLike
 from worldmodel.data.stopping import stoppable
 from worldmodel.errors import InputError
+from worldmodel.progress import progress_bar
+from worldmodel.randomness import settled_seed
 from worldmodel.settings import require_count
 from worldmodel_agents import algorithms
 from worldmodel_agents.adapter import Adapter, make_single
@@ -23,12 +23,13 @@ from worldmodel_agents.algorithm_state import require_finite
 from worldmodel_agents.algorithms import Algo
 from worldmodel_agents.description import describe
 from worldmodel_agents.evaluation import MAX_EPISODES, evaluate, evaluate_imagined
-from worldmodel_agents.isolation import isolated, settled_seed
+from worldmodel_agents.isolation import isolated
 from worldmodel_agents.loop import Loop, State
-from worldmodel_agents.plan import learning_from, round_ends
+from worldmodel_agents.plan import learning_from
 from worldmodel_agents.resuming import RunCollector
 from worldmodel_agents.run import Run, conclude, load_run
 from worldmodel_agents.run_folder import RunFolder
+from worldmodel_agents.schedule import SCHEDULES
 
 
 def train(
@@ -79,7 +80,7 @@ def train(
         require_count("eval_max_steps", eval_max_steps, 1)
     if resume and out is None:
         raise InputError("resume=True needs `out`, the folder of the run to go on with.")
-    ends = round_ends(real_steps, rounds)
+    ends = SCHEDULES[learning.effort].ends(real_steps, rounds)
     testing = describe(
         {"eval_episodes": eval_episodes, "eval_seed": eval_seed, "eval_max_steps": eval_max_steps}
     )
@@ -183,8 +184,7 @@ def _play(
     """Play the rounds that `state` lacks. Those of an earlier, smaller budget stay as they were."""
     played = [record["real_steps"] for record in state.rounds]
     loop.ends = played + [end for end in loop.ends if end > collector.steps]
-    hidden = None if progress is None else not progress
-    with tqdm(total=len(loop.ends), initial=len(played), unit="round", disable=hidden) as bar:
+    with progress_bar(progress, total=len(loop.ends), initial=len(played), unit="round") as bar:
         while len(state.rounds) < len(loop.ends):
             collector.begin_round()
             try:

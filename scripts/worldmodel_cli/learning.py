@@ -20,6 +20,9 @@ class Training:
     """The budget of real steps. Evaluation comes on top."""
     env_kwargs: Pairs = field(default_factory=dict)
     """The environment's arguments, such as g=9.81."""
+    effort: Annotated[Literal["quick", "normal"] | None, shown()] = None
+    """Normal, the default, spends computer time to save real steps. Quick does the reverse, and
+    suits budgets of 10,000 steps or more."""
     rounds: Count = None
     """How often to collect, fit and train. By default it follows the budget."""
     collect_with: Annotated[Literal["policy", "planner"] | None, shown()] = None

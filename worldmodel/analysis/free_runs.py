@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from worldmodel.analysis.distances import distribution_distance, periodograms, spectrum_distance
 from worldmodel.analysis.replay import Replay
 from worldmodel.fitting.record import Record
 from worldmodel.model.model import WorldModel
 from worldmodel.model.scales import Scales
+from worldmodel.progress import progress_bar
 
 COLLAPSE = 0.05
 """A run has collapsed if, in its second half, no column varies by this many deviations."""
@@ -119,8 +119,7 @@ def _pieces(
     model, runs = replay.model, replay.start.history.shape[1]
     x, ended = np.zeros((piece, runs, model.network.size)), np.zeros((piece, runs), bool)
     loop = model.run(replay.dynamics, replay.start, replay.actions(steps), generator)
-    hidden = None if progress is None else not progress
-    bar = tqdm(loop, "free runs", steps, leave=False, unit="step", disable=hidden)
+    bar = progress_bar(progress, iterable=loop, desc="free runs", total=steps, leave=False)
     for step, (state, trace, change) in enumerate(bar):
         row = step % piece
         x[row] = state.history.numpy()[0, :, : x.shape[-1]]

@@ -23,6 +23,7 @@ from worldmodel.data.vectors import (
     guarding_final_observations,
 )
 from worldmodel.errors import InputError
+from worldmodel.randomness import settled_seed
 from worldmodel.storage import PathLike
 
 MAX_VALUES = 2**31  # steps × flat columns
@@ -50,13 +51,15 @@ def collect(
     with ExitStack() as stack:
         if out is not None:
             stack.enter_context(stoppable())
-        stack.enter_context(Generators(_settled(seed)).lent())
+        stack.enter_context(Generators(settled_seed(seed)).lent())
         collector = stack.enter_context(closing(Collector(env, seed, env_kwargs)))
         collector.prepare(steps, policy)
         if out is not None:
             stack.enter_context(collector.recording(out, resume))
         if collector.steps:
-            fresh = int(np.random.default_rng([_settled(seed), collector.steps]).integers(2**31))
+            fresh = int(
+                np.random.default_rng([settled_seed(seed), collector.steps]).integers(2**31)
+            )
             stack.enter_context(Generators(fresh).lent())
             collector.reseed(fresh)  # or else the stored episodes would be repeated
         if steps > collector.steps:
@@ -70,7 +73,7 @@ class Collector:
     def __init__(
         self, env: EnvLike, seed: int | None = None, env_kwargs: dict[str, Any] | None = None
     ) -> None:
-        seed = None if seed is None else _settled(seed)
+        seed = None if seed is None else settled_seed(seed)
         self._env_kwargs = env_kwargs or {}
         self.env = make_env(env, **self._env_kwargs)
         self._owned = self.env is not env
@@ -245,14 +248,6 @@ class Collector:
             packed = pack(self._observation, 1)
         if self._starts.any():
             self._episodes[self._starts] = self._journal.begin(packed[self._starts])
-
-
-def _settled(seed: int | None) -> int:
-    if seed is None:
-        return int(np.random.default_rng().integers(2**31))
-    if not (isinstance(seed, int | np.integer) and seed >= 0):
-        raise InputError(f"seed is {seed!r}; give a whole number of at least 0, or None")
-    return int(seed)
 
 
 def _rewards(rewards: Any, lanes: int) -> np.ndarray:

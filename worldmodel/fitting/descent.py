@@ -91,12 +91,7 @@ class Descent:
         now, settings = self.progress, self.settings
         updates, cooldown = settings.updates, max(round(_COOLDOWN * settings.updates), 1)
         loss = self.objective.loss(now.done / updates)
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.backward(inputs=self.parameters)
-        limit = 2 * (now.usual_norm or math.inf)
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = torch.cat([gradient.flatten() for gradient in gradients]).norm().item()
+        norm, limit = self.optimiser.backward(loss), 2 * (now.usual_norm or math.inf)
         remaining = min(1 - now.done / updates, (now.end - now.done) / cooldown)
         now.done += 1
         if math.isfinite(norm) and loss.isfinite():
@@ -104,10 +99,8 @@ class Descent:
             now.skipped = 0
             share = remaining * min(now.done / _WARMUP_UPDATES, 1) / 2**now.recoveries
             prior = settings.prior / self.objective.record.values
-            if norm > limit:
-                for gradient in gradients:
-                    gradient.mul_(limit / norm)
-            self.optimiser.step(settings.learning_rate * share, prior)
+            scale = limit / norm if norm > limit else 1.0
+            self.optimiser.step(settings.learning_rate * share, scale, prior)
         else:
             self._skip()
         due = now.done % max(updates // _CHECKS, 10) == 0 or now.done == now.end

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from tqdm.auto import tqdm
-
+from worldmodel.progress import progress_bar
 from worldmodel.storage import PathLike
 
 Report = Callable[[int, float, float | None], None]
@@ -17,8 +16,7 @@ def monitor(
 ) -> Iterator[Report]:
     """A report for one stage. With `progress=None`, the bar shows only on a terminal."""
     with ExitStack() as stack:
-        hidden = None if progress is None else not progress
-        bar = stack.enter_context(tqdm(total=updates, desc=stage, disable=hidden, leave=False))
+        bar = stack.enter_context(progress_bar(progress, total=updates, desc=stage, leave=False))
         writer = None
         if log_dir is not None:
             from torch.utils.tensorboard import SummaryWriter

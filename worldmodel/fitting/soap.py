@@ -9,39 +9,56 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-_MOMENTUM, _VARIANCE, _CURVATURE = 0.95, 0.99, 0.99
 _REFRESH_EVERY = 10
 _LONGEST_SIDE = 160
 """A longer side of a matrix is left unrotated, since the cost grows with its cube."""
 
 
 class Soap:
-    """An optimiser for parameters of shape `(..., rows, columns)`."""
+    """An optimiser for parameters of shape `(members, ..., rows, columns)`.
 
-    def __init__(self, parameters: Iterable[Tensor]) -> None:
-        self.matrices = [_Matrix(parameter) for parameter in parameters]
+    `momentum` is the decay of the gradient's mean, and `memory` that of its second moments. With
+    `members=False` the parameters lack the first axis.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        momentum: float = 0.95,
+        memory: float = 0.99,
+        members: bool = True,
+    ) -> None:
+        self.momentum, self.memory = momentum, memory
+        self.matrices = [_Matrix(p, p.ndim > 1 + members, momentum, memory) for p in parameters]
         self.updates = torch.tensor(0)
 
     def state(self) -> list[Tensor]:
         """Every tensor that a step changes, apart from the parameters."""
         return [self.updates, *(part for matrix in self.matrices for part in matrix.state())]
 
+    def backward(self, loss: Tensor) -> float:
+        """Take the loss's gradient for the next step. Gives its norm."""
+        parameters = [matrix.parameter for matrix in self.matrices]
+        for parameter in parameters:
+            parameter.grad = None
+        loss.backward(inputs=parameters)
+        return torch.cat([p.grad.flatten() for p in parameters if p.grad is not None]).norm().item()
+
     @torch.no_grad()
-    def step(self, learning_rate: float, prior: float = 0.0) -> None:
-        """Apply the gradients that the weights hold, and that of `prior · rows · ‖W‖² / 2`."""
+    def step(self, learning_rate: float, scale: float = 1.0, prior: float = 0.0) -> None:
+        """Apply `scale` times that gradient, and the gradient of `prior · rows · ‖W‖² / 2`."""
         n = int(self.updates.add_(1))
-        rate = learning_rate * (1 - _VARIANCE**n) ** 0.5 / (1 - _MOMENTUM**n)
+        rate = learning_rate * (1 - self.memory**n) ** 0.5 / (1 - self.momentum**n)
         for matrix in self.matrices:
-            matrix.step(rate, prior, refresh=n < 4 or n % _REFRESH_EVERY == 0)
+            matrix.step(rate, scale, prior, refresh=n < 4 or n % _REFRESH_EVERY == 0)
 
 
 class _Matrix:
     """One parameter's moments, kept in the rotated basis, and the rotations of its sides."""
 
-    def __init__(self, parameter: Tensor) -> None:
-        self.parameter = parameter
-        # A vector, or one for each member, is a batch of matrices with one row.
-        shape = parameter.shape[-2:] if parameter.ndim > 2 else (1, parameter.shape[-1])
+    def __init__(self, parameter: Tensor, has_rows: bool, momentum: float, memory: float) -> None:
+        self.parameter, self.momentum, self.memory = parameter, momentum, memory
+        shape = parameter.shape[-2:] if has_rows else (1, parameter.shape[-1])
         self.weights = parameter.detach().view(-1, *shape)
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.bases = {
@@ -54,19 +71,21 @@ class _Matrix:
     def state(self) -> list[Tensor]:
         return [self.mean, self.square, *self.bases.values(), *self.grams.values()]
 
-    def step(self, rate: float, prior: float, refresh: bool) -> None:
+    def step(self, rate: float, scale: float, prior: float, refresh: bool) -> None:
         if self.parameter.grad is None:
             return
         gradient = self.parameter.grad.reshape(self.weights.shape)
+        if scale != 1:
+            gradient = gradient * scale
         gradient = gradient.add(self.weights, alpha=prior * self.weights.shape[1])
         rotated = self._rotate(gradient)
-        self.mean.lerp_(rotated, 1 - _MOMENTUM)
-        self.square.lerp_(rotated * rotated, 1 - _VARIANCE)
+        self.mean.lerp_(rotated, 1 - self.momentum)
+        self.square.lerp_(rotated * rotated, 1 - self.memory)
         direction = self._unrotate(self.mean * (self.square + 1e-16).rsqrt_())
         self.weights.sub_(direction, alpha=rate)
         for axis, gram in self.grams.items():
             side = gradient if axis == 1 else gradient.mT
-            gram.baddbmm_(side, side.mT, beta=_CURVATURE)
+            gram.baddbmm_(side, side.mT, beta=self.memory)
         if refresh:
             mean = self._unrotate(self.mean)
             for axis, basis in self.bases.items():

@@ -60,6 +60,11 @@ class State(NamedTuple):
     def rows(self, index: Any) -> "State":
         return State(self.history[:, index], self.core[:, index])
 
+    def own_rows(self, index: Tensor) -> "State":
+        """Each member's own rows `(E, M)`. `(1, M)` gives all the same ones."""
+        members = torch.arange(len(self.core), device=index.device).unsqueeze(1)
+        return State(self.history[members, index], self.core[members, index])
+
     def joined(self, other: "State") -> "State":
         return State(*(torch.cat(parts, 1) for parts in zip(self, other, strict=True)))
 

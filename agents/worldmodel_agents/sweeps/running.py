@@ -5,13 +5,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from worldmodel import storage
 from worldmodel.cores import CoreSettings
 from worldmodel.data.environments import require_known
 from worldmodel.data.stopping import stoppable
 from worldmodel.errors import InputError
+from worldmodel.progress import progress_bar
 from worldmodel.reports import write_text
 from worldmodel.settings import require_count
 from worldmodel_agents.sweeps.grid import Trial, expand
@@ -87,10 +86,10 @@ def _complete(
 ) -> Sweep:
     results = {trial.name: done for trial in trials if (done := Result.finished(trial, folder))}
     pending = [trial for trial in trials if trial.name not in results]
-    skipped, hidden = len(results), None if progress is None else not progress
+    skipped = len(results)
     if pending:
         with (
-            tqdm(total=len(trials), initial=skipped, unit="trial", disable=hidden) as bar,
+            progress_bar(progress, total=len(trials), initial=skipped, unit="trial") as bar,
             closing(run_all(pending, folder / "runs", workers, ray_address)) as ending,
         ):
             for result in ending:

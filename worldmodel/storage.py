@@ -103,6 +103,21 @@ def atomic(path: PathLike) -> Iterator[Path]:
         publish(draft, Path(path))
 
 
+@contextmanager
+def new_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
+    """As `atomic`, for a file. One that is there stays as it is, unless `overwrite`."""
+    if Path(path).exists() and not Path(path).is_file():
+        raise InputError(f"Cannot write {path}: it is not a file. Choose another path.")
+    if Path(path).exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or ask to overwrite it.")
+    with drafting(path) as draft:
+        yield draft
+        target = Path(path).resolve()
+        if not overwrite:
+            target.touch(exist_ok=False)  # another process may have taken the name since
+        publish(draft, target)
+
+
 def publish(draft: Path, target: Path) -> None:
     """Flush a file or a folder to the disk, and rename it."""
     for each in (draft, *draft.rglob("*")):

@@ -48,8 +48,7 @@ class Film(gym.Wrapper):
         first, *rest = self._frames
         # Viewers slow down frames that are shorter than 20 ms.
         milliseconds = max(1000 * self._stride / self.metadata.get("render_fps", 30), 20)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with storage.atomic(self.path) as draft:
+        with storage.new_file(self.path) as draft:
             first.save(
                 draft, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0
             )

@@ -1,5 +1,6 @@
 """Prediction error of default fits on generated systems, beside a conventional GRU."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -114,16 +115,11 @@ def conventional(system: str, seconds: float, seed: int) -> dict[str, Any]:
     return {"error": reached, "seconds": seconds, "matched": matched(system, seed, reached)}
 
 
-def single(system: str, reached: float, seed: int) -> dict[str, Any]:
-    """With one member and one Gaussian, which is nearer to what the conventional GRU gives."""
-    return {"matched": matched(system, seed, reached, members=1, components=1)}
-
-
-def matched(system: str, seed: int, reached: float, **settings: Any) -> float | None:
+def matched(system: str, seed: int, reached: float) -> float | None:
     """The seconds of our first quick fit, doubling the updates, whose error is as low."""
     training, test = data(system, seed)
     for updates in (25, 50, 100, 200, 400, 800):
-        model, spent = timed_fit(training, effort="quick", seed=seed, updates=updates, **settings)
+        model, spent = timed_fit(training, effort="quick", seed=seed, updates=updates)
         if error(model, test) <= reached:
             return spent
     return None
@@ -152,10 +148,7 @@ def main(seeds: int = 3) -> None:
         for system in SYSTEMS:
             fits = [results.get(f"{system}/{c}/{seed}", ours, system, c, seed) for c in CORES]
             longest = max(fit["seconds"] for fit in fits)
-            rival = results.get(
-                f"{system}/conventional/{seed}", conventional, system, longest, seed
-            )
-            results.get(f"{system}/single/{seed}", single, system, rival["error"], seed)
+            results.get(f"{system}/conventional/{seed}", conventional, system, longest, seed)
         for env_id in SWITCHING:
             results.get(f"{env_id}/router/{seed}", likelihood, env_id, seed)
 
@@ -171,17 +164,11 @@ def main(seeds: int = 3) -> None:
     rows.append([f"{cell}, period, %", *(100 * usual(cell, c, "period") for c in CORES), ""])
     write_table("accuracy", ["", "Simplex", "Router", "Our GRU core", "Conventional GRU"], rows)
 
-    rows = []
-    for system in SYSTEMS:
-        theirs = usual(system, "conventional", "seconds")
-        own = (usual(system, method, "matched") for method in ("conventional", "single"))
-        rows.append([system, theirs, *(theirs / seconds for seconds in own)])
-    means = (
-        geometric_mean(row[i] for row in rows) if all(row[i] for row in rows) else ""
-        for i in (2, 3)
-    )
-    head = ["", "Conventional GRU, s", "`fit`, times faster", "With `members=1, components=1`"]
-    write_table("matching", head, [*rows, ["**Geometric mean**", "", *means]])
+    times = [[usual(s, "conventional", key) for key in ("seconds", "matched")] for s in SYSTEMS]
+    rows = [[s, a, b, a / b] for s, (a, b) in zip(SYSTEMS, times, strict=True)]
+    mean = math.prod(row[3] for row in rows) ** (1 / len(rows))
+    head = ["", "Conventional GRU, s", "`fit`, s", "Times faster"]
+    write_table("matching", head, [*rows, ["**Geometric mean**", "", "", mean]])
 
     rows = [
         [e, *(usual(e, "router", key) for key in ("gap", "rare", "seconds"))] for e in SWITCHING

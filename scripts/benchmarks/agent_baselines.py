@@ -13,7 +13,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
-from control_tasks import EPISODES, HIDDEN, RESULTS, TASKS, Task, read, record, score
+from control_tasks import EPISODES, HIDDEN, TASKS, Task, read, record, score
+from figures import RESULTS
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env

@@ -1,26 +1,25 @@
 """Writes the tables in docs/agents.md, and the learning curves, from the agents' result files."""
 
 import math
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 from agent_cases import CASES, Case
-from control_tasks import RESULTS, TASKS, Task, read
+from control_tasks import TASKS, Task, read
+from figures import DOCS, RESULTS, write_table
 from matplotlib.figure import Figure
 
 from worldmodel.reports import COLOURS, GREY, INK
 
 OURS, BASELINES = read(RESULTS / "agents.json"), read(RESULTS / "agent_baselines.json")
-TIMED = ("Pendulum-v1", "Reacher-v5", "InvertedDoublePendulum-v5")
 AGENTS = {"ours": "worldmodel", "tuned": "Tuned SB3", "zoo": "RL Zoo"}
 
 Row = list[str]
 
 
 class Cost(NamedTuple):
-    """The median real steps or seconds at the first solved evaluation."""
+    """The median real steps at the first solved evaluation."""
 
     value: float
     solved: bool
@@ -35,20 +34,20 @@ def runs(task: Task, agent: str) -> list[dict[str, Any]]:
     return list((found or BASELINES.get(f"{task.name}: {agent}", {})).values())
 
 
-def cost(task: Task, agent: str, column: int) -> Cost:
+def cost(task: Task, agent: str) -> Cost:
     curves = [run["curve"] for run in runs(task, agent)]
     middle = median(
-        next((point[column] for point in curve if point[2] >= task.solved), math.inf)
+        next((steps for steps, _, reached in curve if reached >= task.solved), math.inf)
         for curve in curves
     )
     if middle < math.inf:
         return Cost(middle, True)
-    return Cost(median(curve[-1][column] for curve in curves), False)
+    return Cost(median(curve[-1][0] for curve in curves), False)
 
 
-def saving(tasks: Iterable[Task], baseline: str, column: int) -> str:
+def saving(baseline: str) -> str:
     """The geometric mean of the baseline's cost over ours, on the tasks that we solve."""
-    pairs = [(cost(task, baseline, column), cost(task, "ours", column)) for task in tasks]
+    pairs = [(cost(task, baseline), cost(task, "ours")) for task in TASKS.values()]
     pairs = [(theirs, ours) for theirs, ours in pairs if ours.solved]
     ratio = geometric_mean(theirs.value / ours.value for theirs, ours in pairs)
     return f"{'' if all(theirs.solved for theirs, _ in pairs) else '> '}{ratio:.1f}×"
@@ -83,17 +82,12 @@ def budgets() -> Iterator[Row]:
         yield [title(case.task), f"{case.task.target:,}", goal, *outcome(case.task, results)]
 
 
-def comparison(tasks: list[Task], column: int) -> Iterator[Row]:
+def comparison() -> Iterator[Row]:
     yield ["Task", *AGENTS.values(), "Seeds of each"]
-    for task in tasks:
+    for task in TASKS.values():
         counts = ", ".join(str(len(runs(task, agent))) for agent in AGENTS)
-        yield [title(task), *(str(cost(task, agent, column)) for agent in AGENTS), counts]
-    yield [
-        "Geometric mean, over ours",
-        "",
-        *(saving(tasks, b, column) for b in ("tuned", "zoo")),
-        "",
-    ]
+        yield [title(task), *(str(cost(task, agent)) for agent in AGENTS), counts]
+    yield ["Geometric mean, over ours", "", saving("tuned"), saving("zoo"), ""]
 
 
 def variants(heading: str, group: str, **extras: str) -> Iterator[Row]:
@@ -108,12 +102,6 @@ def variants(heading: str, group: str, **extras: str) -> Iterator[Row]:
             *outcome(case.task, results),
             *more,
         ]
-
-
-def markdown(rows: Iterable[Row]) -> str:
-    head, *body = (f"| {' | '.join(row)} |" for row in rows)
-    text = "\n".join([head, "|---" * (head.count("|") - 1) + "|", *body])
-    return re.sub(r"-(?=\d)", "−", text)
 
 
 def curves() -> Figure:
@@ -139,20 +127,16 @@ def curves() -> Figure:
 def main() -> None:
     tables = {
         "budgets": budgets(),
-        "steps": comparison(list(TASKS.values()), 0),
-        "seconds": comparison([TASKS[name] for name in TIMED], 1),
+        "steps": comparison(),
         "command": variants("Core", "command", imagined="Imagined", megabytes="MB"),
         "offline": variants("Log", "offline", imagined="Imagined", logged="Log's return"),
         "planner": variants("Settings", "planner", milliseconds="CPU ms an action"),
         "cores": variants("Core", "core"),
         "ablations": variants("Change", "ablation"),
     }
-    page = RESULTS.parent / "agents.md"
-    text = page.read_text()
-    for name, rows in tables.items():
-        text = re.sub(rf"(<!-- {name} -->\n)(\|.*\n)*", rf"\g<1>{markdown(rows)}\n", text)
-    page.write_text(text)
-    curves().savefig(RESULTS.parent / "images" / "agents.png", dpi=90)
+    for name, (head, *rows) in tables.items():
+        write_table(name, head, rows, "agents.md")
+    curves().savefig(DOCS / "images" / "agents.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -16,14 +16,8 @@ import numpy as np
 import torch
 import tyro
 from agent_cases import CASES, Case
-from control_tasks import (
-    EPISODES,
-    FIRST_SEED,
-    RESULTS,
-    read,
-    record,
-    score,
-)
+from control_tasks import EPISODES, FIRST_SEED, read, record, score
+from figures import RESULTS
 
 import worldmodel as wm
 import worldmodel_agents as wa

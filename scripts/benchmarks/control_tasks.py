@@ -7,10 +7,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from figures import RESULTS
 
 from worldmodel_envs import ENV_IDS
 
-RESULTS = Path(__file__).parents[2] / "docs" / "results"
 EPISODES, FIRST_SEED = 20, 1000
 HIDDEN = "Pendulum-v1, velocity hidden"
 

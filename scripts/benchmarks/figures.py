@@ -1,4 +1,4 @@
-"""Keeps a benchmark's measurements under docs/results, and its table in docs/results.md."""
+"""Keeps a benchmark's measurements under docs/results, and its tables in the docs."""
 
 import json
 import re
@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 DOCS = Path(__file__).parents[2] / "docs"
+RESULTS = DOCS / "results"
 
 
 class Results:
     """Measurements by key. One that is stored is not taken again: delete the file to start anew."""
 
     def __init__(self, name: str) -> None:
-        self.file = DOCS / "results" / f"{name}.json"
+        self.file = RESULTS / f"{name}.json"
         self.values: dict[str, Any] = {}
         if self.file.exists():
             self.values = json.loads(self.file.read_text())
@@ -32,7 +33,9 @@ def short(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def write_table(name: str, head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_table(
+    name: str, head: Sequence[str], rows: Iterable[Sequence[object]], page: str = "results.md"
+) -> None:
     """Replace the table that follows the comment `<!-- name -->`."""
 
     def cell(value: object) -> str:
@@ -42,6 +45,8 @@ def write_table(name: str, head: Sequence[str], rows: Iterable[Sequence[object]]
 
     lines = [head, ["---"] * len(head), *rows]
     table = "".join(f"| {' | '.join(map(cell, line))} |\n" for line in lines)
-    page, marker = DOCS / "results.md", f"<!-- {name} -->\n"
-    text = re.sub(rf"{marker}(\|.*\n)*", lambda _: marker + table, page.read_text("utf-8"))
-    page.write_text(text, "utf-8")
+    file, marker = DOCS / page, f"<!-- {name} -->\n"
+    table = marker + re.sub(r"(?<= )-(?=\d)", "−", table)
+    file.write_text(
+        re.sub(rf"{marker}(\|.*\n)*", lambda _: table, file.read_text("utf-8")), "utf-8"
+    )

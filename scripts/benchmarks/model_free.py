@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 import torch
 import tyro
+from figures import RESULTS
 from gymnasium.vector import VectorEnv
 from stable_baselines3 import SAC
 from stable_baselines3.common.callbacks import BaseCallback
@@ -22,7 +23,7 @@ from worldmodel_envs import ENV_IDS, EPISODE_STEPS
 
 Policy = Callable[[np.ndarray], np.ndarray]
 
-RESULTS = Path(__file__).parents[2] / "docs" / "results" / "model_free.json"
+FILE = RESULTS / "model_free.json"
 TRAINING_ENVS = 16
 GAMMA = 0.98
 VALIDATIONS = 20
@@ -119,7 +120,7 @@ def model_free_returns(env_id: str, updates: int, seed: int) -> dict[str, Any]:
 
 
 def main(
-    envs: tuple[str, ...] = ENV_IDS, updates: int = 16_000, seed: int = 0, out: Path = RESULTS
+    envs: tuple[str, ...] = ENV_IDS, updates: int = 16_000, seed: int = 0, out: Path = FILE
 ) -> None:
     """Measure each environment and replace its entry in the result file.
 

@@ -27,6 +27,8 @@ import worldmodel_agents as wa
 from worldmodel_envs import ENV_IDS
 
 SIZES = {"Small": (2, 1000), "Large": (100, 1_000_000)}
+TRAINED_STEPS = 10_000
+"""`train` takes no more real steps than this."""
 CORES = ("simplex", "router", "gru")
 Job = Callable[[], Any]
 
@@ -120,43 +122,41 @@ def model_costs(core: str, folder: Path) -> dict[str, list[float]]:
         "Its page": lambda: partial(report().to_html, folder / "page.html", overwrite=True),
     }
     costs |= {name: cost(prepare) for name, prepare in jobs.items()}
-    if data.steps <= 1000:
-        train = partial(
-            wa.train, partial(Chain, model.observation_codec.size), data.steps, core=core
-        )
-        costs["`train`"] = cost(lambda: train)
-    return costs
+    env, steps = partial(Chain, model.observation_codec.size), min(data.steps, TRAINED_STEPS)
+    train = partial(wa.train, env, steps, core=core, effort="quick")
+    return costs | {'`train`, `"quick"`': cost(lambda: train)}
 
 
+def ratio(first: Job, second: Job) -> float:
+    """The first's time over the second's. They take turns, since a machine's speed drifts."""
+    return median(seconds(first, 0.15) / seconds(second, 0.15) for _ in range(7))
+
+
+@torch.no_grad()
 def ratios(model: wm.WorldModel) -> list[list[Any]]:
     """Each row: what is timed, against what, the target, and the ratio."""
-    size, actions = model.observation_codec.size, model.action_codec.size
-    cell, state = (
-        torch.nn.GRUCell(model.core.width, model.core.width),
-        torch.zeros(1, model.core.width),
-    )
-    with torch.no_grad():
-        call = seconds(partial(cell, state, state))
+    width, state = model.core.width, torch.zeros(1, model.core.width)
+    cell = partial(torch.nn.GRUCell(width, width), state, state)
+    peer = mlp_ensemble(model.observation_codec.size, model.action_codec.size, 4096)
     step = stepping(wm.ImaginedVectorEnv(model, 4096))
-    vector, peer = seconds(step), seconds(mlp_ensemble(size, actions, 4096))
-    gymnasium, sb3 = (
-        seconds(stepping(face(model, 1024, horizon=32), 66))
+    faces = (
+        stepping(face(model, 1024, horizon=32), 66)
         for face in (wm.ImaginedVectorEnv, wa.ImaginedVecEnv)
     )
-    native = [
-        seconds(stepping(gym.make_vec(name, 1024, "sync")))
-        / seconds(stepping(gym.make_vec(name, 1024)))
+    native = min(
+        ratio(*(stepping(gym.make_vec(name, 1024, mode)) for mode in ("sync", None)))
         for name in ENV_IDS
-    ]
-    single, record = seconds(stepping(wm.ImaginedEnv(model))), seconds(replaying(model, 1, 1000))
+    )
+    single = ratio(stepping(wm.ImaginedEnv(model)), cell)
+    record = ratio(replaying(model, 1, 1000), cell) / 1000
     many = "`ImaginedVectorEnv`, 4,096"
     return [
-        [many, "Speed, over five 4×200 Gaussian MLPs", "≥ 10", peer / vector],
-        [many, "Time, over its matrix products'", "≤ 2", vector / seconds(matrix_products(step))],
-        ["`ImaginedVecEnv`, 1,024", "Speed, over `ImaginedVectorEnv`", "≥ 0.7", gymnasium / sb3],
-        ["`ImaginedEnv`", "A step's time, in `GRUCell` calls", "≤ 8", single / call],
-        ["`simulate`, one long record", "The same", "≤ 8", record / 1000 / call],
-        ["Our four, 1,024 copies", "Least speed, over `SyncVectorEnv`", "≥ 50", min(native)],
+        [many, "Speed, over five 4×200 Gaussian MLPs", "≥ 10", ratio(peer, step)],
+        [many, "Time, over its matrix products'", "≤ 2", ratio(step, matrix_products(step))],
+        ["`ImaginedVecEnv`, 1,024", "Speed, over `ImaginedVectorEnv`", "≥ 0.7", ratio(*faces)],
+        ["`ImaginedEnv`", "A step's time, in `GRUCell` calls", "≤ 8", single],
+        ["`simulate`, one long record", "The same", "≤ 8", record],
+        ["Our four, 1,024 copies", "Least speed, over `SyncVectorEnv`", "≥ 50", native],
     ]
 
 
@@ -203,7 +203,7 @@ def write_costs(name: str, columns: dict[str, dict[str, list[float]]]) -> None:
         )
 
     jobs = next(iter(columns.values()))
-    rows = [[job, *(cell(*c[job]) if job in c else "" for c in columns.values())] for job in jobs]
+    rows = [[job, *(cell(*costs[job]) for costs in columns.values())] for job in jobs]
     write_table(name, ["", *columns], rows)
 
 
@@ -216,19 +216,16 @@ def main(large: bool = True) -> None:
     torch.set_num_threads(1)
     results = Results("speed")
     results.values.clear()
-    data, models = {}, {}
+    data = {}
     for label, (size, steps) in list(SIZES.items())[: 1 + large]:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             data[label] = results.get(f"{label} data", data_costs, size, steps, folder)
-            for core in CORES:
-                models[f"{label}, {core}"] = results.get(
-                    f"{label} {core}", model_costs, core, folder
-                )
+            costs = {c: results.get(f"{label} {c}", model_costs, c, folder) for c in CORES}
+            write_costs(f"{label.lower()} model costs", costs)
             if label == "Small":
                 default = wm.load(folder / "simplex")
     write_costs("data costs", data)
-    write_costs("model costs", models)
     write_table(
         "growth", ["Ten times the size", "Time", "Memory"], results.get("growth", growth, default)
     )

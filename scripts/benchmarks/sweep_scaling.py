@@ -3,18 +3,16 @@
 Both sweeps run the same trials, and their wall times include starting the workers and reporting.
 """
 
-import re
 import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import joblib
 import tyro
+from figures import write_table
 
 import worldmodel_agents as wa
 
-PAGE = Path(__file__).parents[2] / "docs" / "sweeps.md"
 TRIAL: dict[str, Any] = {
     "real_steps": 400,
     "rounds": 2,
@@ -43,13 +41,9 @@ def main(trials: int = 8) -> None:
         raise SystemExit("This benchmark needs two CPUs.")
     # Two go first, so that whatever the first sweep must load counts against them.
     two, one = (seconds(workers, trials) for workers in (2, 1))
-    table = (
-        "| Trials | One worker | Two workers | Throughput | Target |\n"
-        "|---|---|---|---|---|\n"
-        f"| {trials} | {one:.1f} s | {two:.1f} s | {one / two:.2f}× | 1.7× |"
-    )
-    print(table)
-    PAGE.write_text(re.sub(r"\| Trials \|.*(\n\|.*)*", table, PAGE.read_text("utf-8")), "utf-8")
+    head = ["Trials", "One worker", "Two workers", "Throughput", "Target"]
+    row = [trials, f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}×", "1.7×"]
+    write_table("scaling", head, [row], "sweeps.md")
 
 
 if __name__ == "__main__":

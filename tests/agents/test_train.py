@@ -19,7 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import worldmodel as wm
 import worldmodel_agents as wa
 from agent_tasks import BRIEF, Homing, shifted
-from worldmodel_agents.plan import round_ends
+from worldmodel_agents.schedule import SCHEDULES
 
 PROBES = np.float32([[-2], [-0.5], [1], [2]])
 
@@ -46,6 +46,13 @@ def test_it_learns_and_imagination_predicts_the_return(trained):
     assert run.evaluation.mean > -2  # the best is about -0.8, and doing nothing gives -10
     assert run.imagined.mean == pytest.approx(run.evaluation.mean, abs=0.7)
     assert set(run.imagined.lengths) == {10}
+
+
+def test_a_quick_run_learns_with_few_steps_of_sb3():
+    run = wa.train(Homing, 400, effort="quick", rounds=1, fit_kwargs={"updates": 100})
+    assert run.evaluation.mean > -2
+    assert run.metrics["settings"]["effort"] == "quick"
+    assert run.metrics["rounds"][0]["imagined_steps"] == pytest.approx(6000, abs=64)
 
 
 def test_the_budget_is_kept_and_evaluation_has_its_own_instance(trained):
@@ -138,6 +145,7 @@ def test_global_state_is_left_as_found(tmp_path):
     [
         ({"real_steps": 0}, "real_steps"),
         ({"seed": -1}, "seed"),
+        ({"effort": "thorough"}, "'quick', 'normal'"),
         ({"algo": "sacc"}, "'sac'"),
         ({"algo": "dqn"}, "DQN can't choose Box actions. Use SAC"),
         ({"core": "lstm"}, "simplex"),
@@ -196,8 +204,8 @@ def test_a_gif_shows_the_first_episode(tmp_path):
         wa.evaluate(Idle(), Homing, gif=tmp_path / "other.gif")
 
 
-@given(st.integers(2, 10**7), st.none() | st.integers(1, 50))
-def test_rounds_rise_to_exactly_the_budget(real_steps, rounds):
-    ends = round_ends(real_steps, rounds)
-    assert ends[-1] == real_steps and len(ends) <= (rounds or 8)
+@given(st.integers(2, 10**7), st.none() | st.integers(1, 50), st.sampled_from([*SCHEDULES]))
+def test_rounds_rise_to_exactly_the_budget(real_steps, rounds, effort):
+    ends = SCHEDULES[effort].ends(real_steps, rounds)
+    assert ends[-1] == real_steps and len(ends) <= (rounds or SCHEDULES[effort].rounds)
     assert (np.diff([0, *ends]) > 0).all()

@@ -261,7 +261,7 @@ def test_a_collector_starts_a_new_episode_after_trouble():
         ({"observation_space": spaces.Box(0, 255, (64, 64, 3), np.uint8)}, {}, "image"),
         ({}, {"steps": 0}, "steps is 0"),
         ({}, {"steps": 10**12}, "steps is"),
-        ({}, {"seed": -1}, "seed is -1"),
+        ({}, {"seed": -1}, "seed must be .* not -1"),
         ({}, {"policy": "random"}, "cannot act"),
         ({}, {"policy": lambda _: 2}, "from -1 to 1"),
         ({}, {"policy": lambda _: np.nan}, "'action' is NaN"),

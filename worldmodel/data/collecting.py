@@ -57,9 +57,8 @@ def collect(
         if out is not None:
             stack.enter_context(collector.recording(out, resume))
         if collector.steps:
-            fresh = int(
-                np.random.default_rng([settled_seed(seed), collector.steps]).integers(2**31)
-            )
+            rng = np.random.default_rng([settled_seed(seed), collector.steps])
+            fresh = int(rng.integers(2**31))
             stack.enter_context(Generators(fresh).lent())
             collector.reseed(fresh)  # or else the stored episodes would be repeated
         if steps > collector.steps:

@@ -1,7 +1,5 @@
 """Action logs to replay through a model, and the table of its predictions."""
 
-import re
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +16,8 @@ from worldmodel.data.table_files import PARQUET
 from worldmodel.data.table_options import TableOptions
 from worldmodel.data.tables import SPACE_OPTIONS, gather
 from worldmodel.errors import InputError
-from worldmodel.storage import PathLike
+from worldmodel.reports.files import inert
+from worldmodel.storage import PathLike, new_file
 
 
 @dataclass(frozen=True)
@@ -126,18 +125,8 @@ def write_predictions(
     labels = pd.concat([replay.labels for replay in replays], ignore_index=True)
     frame = pd.DataFrame({_free(name, columns): labels[name] for name in labels.columns} | columns)
 
-    target = Path(path)
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            _write(frame, draft, target.suffix.lower())
-            target.touch(exist_ok=False)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from error
+    with new_file(path) as draft:
+        _write(frame, draft, Path(path).suffix.lower())
 
 
 def _write(frame: pd.DataFrame, file: Path, suffix: str) -> None:
@@ -145,14 +134,8 @@ def _write(frame: pd.DataFrame, file: Path, suffix: str) -> None:
         frame.to_parquet(file, index=False)
         return
     for name in frame.select_dtypes(exclude="number"):
-        frame[name] = frame[name].map(_inert)
-    frame.rename(columns=_inert).to_csv(file, sep="\t" if suffix == ".tsv" else ",", index=False)
-
-
-def _inert(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula and not re.fullmatch(r"[+-][\d.,]+([eE][+-]?\d+)?", cell) else cell
+        frame[name] = frame[name].map(inert)
+    frame.rename(columns=inert).to_csv(file, sep="\t" if suffix == ".tsv" else ",", index=False)
 
 
 def _free(name: str, taken: Any) -> str:

@@ -1,6 +1,6 @@
 """What lies between a graph's rows and the network: units, cold starts and the state's layout."""
 
-from dataclasses import fields, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -21,11 +21,7 @@ class Edge(nn.Module):
         self.observations = Columns(model.observation_codec)
         self.actions = Columns(model.action_codec)
         self.precision = precision
-        tensors = {
-            field.name: torch.tensor(getattr(frame.scales, field.name), dtype=precision)
-            for field in fields(frame.scales)
-        }
-        self.scales = replace(frame.scales, **tensors)  # type: ignore[arg-type]
+        self.scales = frame.scales.converted(partial(torch.tensor, dtype=precision))
         self._backcast = frame.floats(frame.backcast)
         history, core = model.starts.cold(frame, self.dynamics)
         self._core_shape = core[:, 0].shape

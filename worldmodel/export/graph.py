@@ -4,7 +4,7 @@ import importlib.util
 import json
 import logging
 import warnings
-from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,15 +27,24 @@ def write_graph(
     """`module` takes the dict `inputs`. `model` gives the names of the columns."""
     if importlib.util.find_spec("onnxscript") is None:
         raise InputError("Exporting needs ONNX: pip install 'worldmodel[onnx]'.")
-    if Path(path).exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or ask to overwrite it.")
+    with storage.new_file(path, overwrite) as draft:
+        program = _traced(module, inputs, outputs)
+        program.model.graph.metadata_props.clear()
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with the paths of this machine
+        for codec in (model.observation_codec, model.action_codec):
+            program.model.metadata_props[codec.role] = json.dumps(codec.elements)
+        draft.write_bytes(program.model_proto.SerializeToString())
+
+
+def _traced(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> Any:
     # The exporter reports on its own internals, such as the absence of torchvision.
     log = logging.getLogger("torch.onnx")
     level = log.level
     try:
         log.setLevel(logging.ERROR)
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
+            return torch.onnx.export(
                 module.eval(),
                 (inputs, {}),
                 input_names=list(inputs),
@@ -52,11 +61,3 @@ def write_graph(
         ) from error
     finally:
         log.setLevel(level)
-    assert program is not None
-    program.model.graph.metadata_props.clear()
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
-    for name, codec in (("observation", model.observation_codec), ("action", model.action_codec)):
-        program.model.metadata_props[name] = json.dumps(codec.elements)
-    with storage.atomic(path) as draft:
-        draft.write_bytes(program.model_proto.SerializeToString())

@@ -1,13 +1,12 @@
-"""Windows cut from rollouts on demand. Nothing here copies the data, and no window spans two
-episodes."""
+"""Windows cut from rollouts on demand. None spans two episodes, and only a GPU gets a copy."""
 
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, device
 
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.model.frame import Frame, Sequences
+from worldmodel.model.frame import Array, Frame, Sequences
 
 _FEW_EVENTS = 30
 
@@ -25,6 +24,13 @@ class Windows(NamedTuple):
     valid: np.ndarray  # (B, T), False for padding
 
 
+class _Data(NamedTuple):
+    observations: Array
+    actions: Array
+    rewards: Array
+    terminal: Array
+
+
 class Record:
     """Indexes the steps of all episodes in one range, and says which are held out from whom.
 
@@ -34,6 +40,7 @@ class Record:
 
     def __init__(self, rollouts: Rollouts, members: int, holdout: float) -> None:
         self.rollouts = rollouts
+        self._sent: dict[device, _Data] = {}
         self.steps = rollouts.steps
         self.values = self.steps * rollouts.flat_observations.shape[1]
         self.ends = np.cumsum(rollouts.lengths)
@@ -68,28 +75,39 @@ class Record:
 
     def raw(self, first: np.ndarray, length: int, before: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Observations and actions from `before` steps ahead of each `first` step `(B,)`."""
+        seen, taken = self._rows(first, length, before)
+        return self.rollouts.flat_observations[seen], self.rollouts.flat_actions[taken]
+
+    def _rows(self, first: np.ndarray, length: int, before: int) -> tuple[np.ndarray, np.ndarray]:
         episode = self.episode(first)[:, None]
         start, end = self.starts[episode], self.ends[episode]
         rows = np.clip(first[:, None] + np.arange(-before, length + 1), start, end)
-        observations = self.rollouts.flat_observations[rows + episode]
-        return observations, self.rollouts.flat_actions[np.minimum(rows[:, :-1], end - 1)]
+        return rows + episode, np.minimum(rows[:, :-1], end - 1)
+
+    def _resident(self, frame: Frame) -> _Data:
+        """The data, which is sent to the frame's device only once."""
+        if frame.device not in self._sent:
+            data = self.rollouts
+            arrays = data.flat_observations, data.flat_actions, data.flat_rewards, self.terminal
+            self._sent[frame.device] = _Data(
+                *(a if a is None else frame.resident(a) for a in arrays)
+            )
+        return self._sent[frame.device]
 
     def windows(self, frame: Frame, first: np.ndarray, length: int, age: np.ndarray) -> Windows:
         """Windows from each `first` step, which know `age` steps of their past."""
-        sequences = frame.sequences(*self.raw(first, length, frame.lags), age)
+        data, (seen, taken) = self._resident(frame), self._rows(first, length, frame.lags)
+        sequences = frame.sequences(data.observations[seen], data.actions[taken], age)
         steps = first[:, None] + np.arange(length)
         end = self.ends[self.episode(first)][:, None]
         return Windows(sequences, np.minimum(steps, end - 1), steps < end)
 
     def outcomes(self, frame: Frame, steps: np.ndarray) -> tuple[Tensor | None, Tensor | None]:
         """The normalised rewards and the terminations at `steps`, each None if it never varies."""
-        rewards = self.rollouts.flat_rewards if frame.scales.rewards_vary else None
-        return (
-            None
-            if rewards is None
-            else frame.floats(frame.scales.normalise_rewards(rewards[steps])),
-            frame.floats(self.terminal[steps]) if self.terminates else None,
-        )
+        data, rewards, scales = self._resident(frame), None, frame.scales
+        if scales.rewards_vary:
+            rewards = frame.floats(scales.normalise_rewards(data.rewards[steps]))
+        return rewards, frame.floats(data.terminal[steps]) if self.terminates else None
 
     def terminal_bonus(self, frame: Frame) -> float:
         """The mean normalised rise in reward from the step before a termination to its own."""

@@ -19,7 +19,7 @@ _WITH_OUT: dict[str, Callable[..., Any]] = {
         *("randn", "nan_to_num", "round", "rsqrt", "scatter", "sigmoid", "softmax", "sqrt"),
         *("square", "stack", "sub", "sum", "take_along_dim", "tanh", "topk", "where"),
     )
-} | {"silu": lambda x, inplace, out: torch._C._nn.silu(x, out=out)}  # type: ignore[attr-defined]
+} | {"silu": lambda x, inplace, out: torch._C._nn.silu(x, out=out)}  # type: ignore[call-arg]
 _VIEWS = {
     *("__get__", "__getitem__", "chunk", "detach", "expand", "expand_as", "flatten", "split"),
     *("split_with_sizes", "squeeze", "tensor_split", "to", "unbind", "unflatten", "unsqueeze"),
@@ -69,7 +69,11 @@ class _Recorder(TorchFunctionMode):
             try:
                 if name not in ("rand", "randn"):
                     self.operations[-1]()
-            except (RuntimeError, TypeError):  # some forms of a function take no `out`
+            except (
+                AttributeError,
+                RuntimeError,
+                TypeError,
+            ):  # some forms of a function take no `out`
                 self.complete = False
         elif name == "copy_":
             self.operations.append(partial(func, *args, **kwargs))

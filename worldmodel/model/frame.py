@@ -6,15 +6,18 @@ that is 1 if the step lies before the start of what is known.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from worldmodel.devices import CPU
 from worldmodel.model.scales import Scales
+
+Array = Any
+"""A NumPy array or, on a GPU, a tensor."""
 
 
 class Sequences(NamedTuple):
@@ -48,41 +51,54 @@ class Frame:
         return len(self.backcast)
 
     def sequences(
-        self, observations: np.ndarray, actions: np.ndarray, age: np.ndarray | None = None
+        self, observations: Array, actions: Array, age: np.ndarray | None = None
     ) -> Sequences:
         """Normalise `(B, T + 1, D)` observations and `(B, T, A)` actions that have no past.
 
-        With `age` `(B,)`, both arrays lead with `lags` more steps, of which the last `age` count.
+        With `age` `(B,)`, both are `resident`, and lead with `lags` more steps, of which the last
+        `age` count.
         """
         if age is None:
             age, padding = np.zeros(len(observations), int), ((0, 0), (self.lags, 0), (0, 0))
-            observations = np.pad(observations, padding, mode="edge")
-            actions = np.pad(actions, padding)
-        history, actions, change = stack_lags(self.scales, self.lags, observations, actions)
+            observations = self.resident(np.pad(observations, padding, mode="edge"))
+            actions = self.resident(np.pad(actions, padding))
+        scales, backcast = self._constants
+        history, actions, change = stack_lags(scales, self.lags, observations, actions)
         early = history[:, : self.lags]
         known = age[:, None] + np.arange(early.shape[1])
         for count in np.unique(known[known < self.lags]):
-            fill, rows = self.backcast[count], known == count
+            fill, rows = backcast[count], known == count
             early[rows] = early[rows] @ fill[:-1] + fill[-1]
         return Sequences(self.floats(history), self.floats(actions), self.floats(change))
 
-    def floats(self, values: np.ndarray) -> Tensor:
+    def resident(self, values: np.ndarray) -> Array:
+        """The values on the device. A CPU keeps the array, since NumPy has less overhead."""
+        return values if self.device == CPU else torch.tensor(values, device=self.device)
+
+    def floats(self, values: Array) -> Tensor:
         """A copy in the network's type, on its device."""
+        if isinstance(values, Tensor):
+            return values.to(torch.float32, copy=True)
         return torch.from_numpy(values.astype(np.float32)).to(self.device)
+
+    @cached_property
+    def _constants(self) -> tuple[Scales, Array]:
+        return self.scales.converted(self.resident), self.resident(self.backcast)
 
 
 def stack_lags(
-    scales: Scales, lags: int, observations: np.ndarray, actions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    scales: Scales, lags: int, observations: Array, actions: Array
+) -> tuple[Array, Array, Array]:
     """The histories, actions and changes of T steps, in float64, from `lags + T` raw steps."""
-    observations = observations.astype(np.float64, copy=False)
-    change = scales.normalise_change(np.diff(observations, axis=1))
+    library: Any = torch if isinstance(observations, Tensor) else np
+    observations = library.asarray(observations, dtype=library.float64)
+    change = scales.normalise_change(observations[:, 1:] - observations[:, :-1])
     actions = scales.normalise_actions(actions)
     history = scales.normalise(observations[:, lags:])
     if lags:
-        blocks = np.concatenate([change, actions, np.zeros((*change.shape[:2], 1))], -1)
-        past = sliding_window_view(blocks, lags, axis=1)[..., ::-1].swapaxes(2, 3)
-        history = np.concatenate([history, past.reshape(*history.shape[:2], -1)], -1)
+        blocks = library.concatenate([change, actions, library.zeros_like(change[..., :1])], -1)
+        past = blocks[:, np.arange(history.shape[1])[:, None] + np.arange(lags - 1, -1, -1)]
+        history = library.concatenate([history, past.reshape(*history.shape[:2], -1)], -1)
     return history, actions[:, lags:], change[:, lags:]
 
 

@@ -21,10 +21,10 @@ class Sampler:
         origin = np.rint(scales.centre)
         for start, stop in one_hot:
             origin[start:stop] = 0
-        self._centre, self._spread, self._change, self._per_change = map(
-            frame.floats,
-            (scales.centre - origin, scales.spread, scales.change, scales.normalise_change(1)),
+        self._centre, self._spread, self._change = map(
+            frame.floats, (scales.centre - origin, scales.spread, scales.change)
         )
+        self._per_change = frame.floats(scales.normalise_change(np.ones(self._size)))
 
     def draw(self, trace: Trace, generator: torch.Generator) -> Tensor:
         """A random change `(E, N, D)` for each member."""

@@ -1,6 +1,8 @@
 """The edge between the data's units and the normalised values inside the network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +44,10 @@ class Scales:
             ((ours <= 3 * theirs) & (theirs <= 3 * ours)).all()
         )
 
+    def converted(self, convert: Callable[[np.ndarray], Any]) -> "Scales":
+        """With each array converted, so that the methods below work on tensors too."""
+        return Scales(**{name: convert(array) for name, array in vars(self).items()})
+
     def normalise(self, observations: np.ndarray) -> np.ndarray:
         return (observations - self.centre) / self.spread
 
@@ -49,7 +55,7 @@ class Scales:
         return x * self.spread + self.centre
 
     def normalise_change(self, change: np.ndarray) -> np.ndarray:
-        return change / np.where(self.moves, self.change, np.inf)
+        return change * self.moves / (self.change + ~self.moves)
 
     def normalise_actions(self, actions: np.ndarray) -> np.ndarray:
         return (actions - self.action_centre) / self.action_spread

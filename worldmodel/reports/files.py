@@ -2,27 +2,25 @@
 
 import json
 import math
+import re
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from worldmodel.errors import InputError
-from worldmodel.storage import PathLike
+from worldmodel.storage import PathLike, new_file
 
 
 def write_text(path: PathLike, text: str, overwrite: bool = False) -> None:
     """Write `text` as UTF-8, making any missing folders. A file there stays, unless `overwrite`."""
-    target, content = Path(path), text.encode(errors="backslashreplace")
-    if target.is_file() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or ask to overwrite it.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("wb" if overwrite else "xb") as file:
-            file.write(content)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+    with new_file(path, overwrite) as draft:
+        draft.write_bytes(text.encode(errors="backslashreplace"))
+
+
+def inert(cell: Any) -> Any:
+    """A table's cell, with an apostrophe before text that a spreadsheet would run as a formula."""
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula and not re.fullmatch(r"[+-][\d.,]+([eE][+-]?\d+)?", cell) else cell
 
 
 def json_text(value: object) -> str:

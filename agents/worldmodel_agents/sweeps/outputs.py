@@ -11,6 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from worldmodel.reports import write_text
+from worldmodel.reports.files import inert
 from worldmodel_agents.sweeps.page import episode_returns, imagined_returns
 from worldmodel_agents.sweeps.summary import Sweep
 
@@ -67,10 +68,4 @@ def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """NaN is left empty, and text that a spreadsheet would run as a formula gets an apostrophe."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        try:
-            float(value)
-        except ValueError:
-            return f"'{value}"
-    return None if isinstance(value, float) and math.isnan(value) else value
+    return None if isinstance(value, float) and math.isnan(value) else inert(value)

@@ -163,7 +163,7 @@ class Planner:
             if model.terminates:
                 chance = by_step(expected.logit.sigmoid().mean(0))
             if self.reward is None:
-                mixed = expected.expected_reward if model.terminates else expected.reward
+                mixed = expected.expected_reward(model.terminates)
                 rewards = scales.denormalise_rewards(by_step(mixed.mean(0)))
         if self.reward is not None:
             x = torch.stack([each.history[0, :, : model.network.size] for each in (state, *states)])

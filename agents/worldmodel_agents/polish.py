@@ -111,7 +111,7 @@ class _Episodes:
         state, trace, change, x = self._run(self._starts())
         outcome = self.dynamics.outcome(trace, change)
         centre, spread = model.frame.scales.reward[:2]
-        rewards = outcome.expected_reward if model.terminates else outcome.reward
+        rewards = outcome.expected_reward(model.terminates)
         beyond = (x - x.clamp(*self.range)).abs().amax(-1).clamp(max=FAR)
         rewards = rewards * spread + centre - imagination.range_penalty * beyond
         if self.living:  # which has no gradient until it is too late, so pay more of it near home

@@ -72,8 +72,7 @@ def measure_accuracy(
     for h, (x, trace, change) in enumerate(run(1)):
         squares[:, h] = np.square(x[:, 0] - truth[:, h]).mean(-1)
         if rewards is not None:
-            outcome = dynamics.outcome(trace, change)
-            paid = outcome.expected_reward if model.terminates else outcome.reward
+            paid = dynamics.outcome(trace, change).expected_reward(model.terminates)
             rewarded[:, h] = paid.mean(0).numpy()
     tie = np.where(scales.discrete, 1e-2, 1e-6)[columns]
     for h, (x, _, _) in enumerate(run(_SAMPLES)):

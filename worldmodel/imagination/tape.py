@@ -73,7 +73,7 @@ class _Recorder(TorchFunctionMode):
                 AttributeError,
                 RuntimeError,
                 TypeError,
-            ):  # some forms of a function take no `out`
+            ):  # this form takes no `out`
                 self.complete = False
         elif name == "copy_":
             self.operations.append(partial(func, *args, **kwargs))

@@ -20,9 +20,10 @@ class Outcome(NamedTuple):
     final_reward: Tensor
     """If the step terminates. Kept apart, so that a goal's bonus is never paid short of it."""
 
-    @property
-    def expected_reward(self) -> Tensor:
-        return self.reward.lerp(self.final_reward, self.logit.sigmoid())
+    def expected_reward(self, terminates: bool) -> Tensor:
+        """`terminates` says whether the model has learned terminations."""
+        chance = self.logit.sigmoid()
+        return self.reward.lerp(self.final_reward, chance) if terminates else self.reward
 
 
 class OutcomeHead(nn.Module):

@@ -141,6 +141,7 @@ def _gist(box: str) -> str:
         (r"Missing from [\w -]+: (\S+).*", r"\1 is required"),
         (r"Error parsing (\S+):.* with base 10: (.*)", r"\1 takes a whole number, not \2"),
         (r"Error parsing (\S+):.* string to float: (.*)", r"\1 takes a number, not \2"),
+        (r"'None', |, 'None'(?=\))", ""),  # tyro lists it among the choices of an optional flag
     ):
         first = re.sub(pattern, plain, first)
     meant = re.search(r"Perhaps you meant: (--[\w-]+)", " ".join(others))

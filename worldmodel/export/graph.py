@@ -39,10 +39,10 @@ def write_graph(
 
 def _traced(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> Any:
     # The exporter reports on its own internals, such as the absence of torchvision.
-    log = logging.getLogger("torch.onnx")
-    level = log.level
+    levels = {log: log.level for log in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
     try:
-        log.setLevel(logging.ERROR)
+        for log in levels:
+            log.setLevel(logging.ERROR)
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             return torch.onnx.export(
                 module.eval(),
@@ -60,4 +60,5 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) ->
             f"torch can't export this network to ONNX: {reason} Use plain tensor operations in it."
         ) from error
     finally:
-        log.setLevel(level)
+        for log, level in levels.items():
+            log.setLevel(level)

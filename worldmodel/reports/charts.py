@@ -52,7 +52,7 @@ def image_address(chart: Chart) -> str:
             if log:
                 axes.set(**{f"{name}scale": "log"})
                 axis.set_major_locator(ticker.LogLocator(numticks=7))
-                axis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
+                axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.5g}"))
                 axis.set_minor_locator(ticker.NullLocator())
         chart.draw(axes)
         for axis in (axes.xaxis, axes.yaxis):

@@ -137,3 +137,16 @@ def test_a_warm_start_goes_on_from_a_model_and_leaves_it_alone(cell):
     warm, cold = wm.fit(training, warm_start=first, **brief), wm.fit(training, **brief)
     assert free_run_error(warm, test, 1, 30) < free_run_error(cold, test, 1, 30) / 2
     assert free_run_error(first, test, 1, 30) == before
+
+
+def test_samples_of_a_deterministic_system_stay_near_the_mean():
+    """The pendulum's speed is linear in the observation, which favours the linear experts."""
+    data = wm.collect("Pendulum-v1", 2000, seed=7)
+    model = wm.fit(data[:5], effort="quick")
+    x, u = (np.concatenate([each[part][:200] for each in data[5:]])[:, None] for part in (0, 1))
+    after = np.concatenate([each.observations[1:] for each in data[5:]])[:, None]
+    mean, sample = (
+        np.median(np.linalg.norm(model.simulate(x, u, drawn, 0) - after, axis=-1))
+        for drawn in (False, True)
+    )
+    assert sample < 4 * mean

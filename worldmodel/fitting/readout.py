@@ -17,6 +17,9 @@ from worldmodel.model.network import Dynamics, Network, time_major
 from worldmodel.model.trace import Trace
 
 _CACHED_STEPS = 30_000
+_CHECKED_STEPS = 1024
+_STRAY = 3
+"""Samples of a deterministic system should not be this many times further off than the mean."""
 _BATCH, _NOTABLE_BATCH = 224, 32
 
 
@@ -59,6 +62,26 @@ class DensityReadout(Objective):
         rows = np.argsort(~held, axis=1)[:, : max(held.sum(1).max(), 1)]
         self.held = cache.take(rows)
         self.held_weights = frame.floats(np.take_along_axis(held, rows, 1))
+        self._revive()
+
+    @torch.no_grad()
+    def _revive(self) -> None:
+        """Bring back the component on the mean, where samples stray far more than the mean errs.
+
+        Linear experts beat an untrained mean, and can take all its weight before it gets good,
+        above all where one column is exactly linear.
+        """
+        count = len(self.cache.steps)
+        trace, change, _ = self.cache.take(np.arange(0, count, 1 + count // _CHECKED_STEPS))
+        density, errors = Dynamics(self.network).density, change - trace.mean
+        strays = density.sample(trace, torch.Generator().manual_seed(0)) - trace.mean
+        moves = self.network.moves
+        stray, error = ((x.square() @ moves).median(1).values for x in (strays, errors))
+        favourites = density(trace).logits.softmax(1).mean(2).argmax(1).tolist()
+        for member, favourite in enumerate(favourites):
+            if favourite and stray[member] > _STRAY**2 * error[member]:
+                scale = errors[member].abs().quantile(0.75, 0)
+                self.network.density.revive(member, favourite, scale)
 
     def loss(self, progress: float) -> Tensor:
         trace, change, steps = self.cache.take(

@@ -79,14 +79,32 @@ class DensityHead(nn.Module):
         self.register_buffer("widening", torch.zeros(members, 1, 1))
         self.register_buffer("min_log_scale", torch.zeros(size), persistent=False)
 
+    @torch.no_grad()
+    def revive(self, member: int, favourite: int, scale: Tensor) -> None:
+        """Give the first component the `scale` `(D,)`, and most of the `favourite` one's weight."""
+        weight, (count, size) = self.out.weight[member], self.unit.shape
+        weight[:, 0] = weight[:, favourite]
+        weight[-1, 0] += self.prior[favourite] - self.prior[0] + 2
+        own = weight[:, count * (1 + size) :][:, :size].zero_()
+        own[-1] = (self.raw(scale) - self.raw(self.unit[0])) * self.span / 4
+
+    @property
+    def span(self) -> Tensor:
+        """`(D,)`: the range of the log-scales."""
+        return _MAX_LOG_SCALE - self.min_log_scale
+
+    def raw(self, scales: Tensor) -> Tensor:
+        """The inputs `(..., D)` of the sigmoid that give these scales."""
+        return ((scales.log() - self.min_log_scale) / self.span).logit(eps=0.02)
+
 
 class Density:
     """A `DensityHead` at work, with every constant folded into one output layer."""
 
     def __init__(self, head: DensityHead, whitening: Tensor) -> None:
         self._hidden_layer, (self._count, self._size) = head.hidden.bind(), head.unit.shape
-        width, span = head.hidden.weight.shape[-1], _MAX_LOG_SCALE - head.min_log_scale
-        first_scale = ((head.unit.log() - head.min_log_scale) / span).logit(eps=0.02).flatten()
+        width, span = head.hidden.weight.shape[-1], head.span
+        first_scale = head.raw(head.unit).flatten()
 
         from_hidden, from_features, bias = head.out.weight.split([width, len(whitening), 1], 1)
         weight = torch.cat([from_hidden, whitening @ from_features, bias], 1)

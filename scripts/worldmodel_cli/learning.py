@@ -21,8 +21,7 @@ class Training:
     env_kwargs: Pairs = field(default_factory=dict)
     """The environment's arguments, such as g=9.81."""
     effort: Annotated[Literal["quick", "normal"] | None, shown()] = None
-    """Normal, the default, spends computer time to save real steps. Quick does the reverse, and
-    suits budgets of 10,000 steps or more."""
+    """Normal saves real steps. Quick saves time, and suits budgets of 10,000 steps or more."""
     rounds: Count = None
     """How often to collect, fit and train. By default it follows the budget."""
     collect_with: Annotated[Literal["policy", "planner"] | None, shown()] = None
@@ -78,8 +77,7 @@ class Policy:
     """The policy, which trains in imagination."""
 
     algo: Annotated[str | None, shown("NAME")] = None
-    """One of sac, td3, ddpg, ppo, a2c and dqn, or of sb3-contrib's, such as tqc. By default SAC
-    for continuous actions, and PPO for the others."""
+    """Such as sac, td3, ppo, dqn or tqc. By default SAC for continuous actions, or else PPO."""
     algo_kwargs: Pairs = field(default_factory=dict)
     """Arguments of the Stable-Baselines3 class, such as gamma=0.99."""
     imagined_steps: Count = None
@@ -89,11 +87,9 @@ class Policy:
     horizon: Count = None
     """The longest imagined episode. By default it follows the model's measured accuracy."""
     penalty: Number = None
-    """The reward lost for each unit of the ensemble's disagreement. By default there is one only
-    offline, which suits the rewards. 0 turns it off."""
+    """The reward lost for each unit of the ensemble's disagreement. By default only offline."""
     range_penalty: Number = None
-    """The reward lost for each standard deviation beyond the data's range. By default it suits
-    the rewards, and 0 turns it off."""
+    """The reward lost for each standard deviation beyond the data's range. 0 turns it off."""
     max_disagreement: Number = None
     """Imagined episodes are cut where the ensemble disagrees by more than this."""
     real_share: Number = None

@@ -145,8 +145,9 @@ def test_samples_of_a_deterministic_system_stay_near_the_mean():
     model = wm.fit(data[:5], effort="quick")
     x, u = (np.concatenate([each[part][:200] for each in data[5:]])[:, None] for part in (0, 1))
     after = np.concatenate([each.observations[1:] for each in data[5:]])[:, None]
+    usual = (after - x).std(0)
     mean, sample = (
-        np.median(np.linalg.norm(model.simulate(x, u, drawn, 0) - after, axis=-1))
+        np.median(np.linalg.norm((model.simulate(x, u, drawn, 0) - after) / usual, axis=-1))
         for drawn in (False, True)
     )
     assert sample < 4 * mean

@@ -36,8 +36,7 @@ class Simulate:
     data: Data
     """Tables, saved rollouts, run folders or Minari ids."""
     context: int
-    """How many rows of observations the model reads at the start of each record. It predicts the
-    rest from the actions alone."""
+    """The rows of observations that start each record. The rest are predicted from actions."""
     out: Annotated[str, tyro.conf.arg(metavar="FILE")]
     """A new .csv, .tsv or .parquet file."""
     level: float = 0.9

@@ -27,8 +27,7 @@ class Stability:
     data: Data
     """Real data that the model was not fitted on: tables, saved rollouts or Minari ids."""
     out: Annotated[str | None, shown("PATH")] = None
-    """A new .html file, with the .json beside it, or a folder for both. By default a new folder
-    under runs/."""
+    """A new .html file, with a .json beside it, or a folder. By default one under runs/."""
     effort: Literal["quick", "normal"] = "normal"
     """Quick shortens the free runs and the predictions."""
     seed: int = 0

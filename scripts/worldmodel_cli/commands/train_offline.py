@@ -27,8 +27,7 @@ class TrainOffline:
     out: Folder = None
     """A new or empty folder for the results. By default a new one under runs/."""
     reward_function: Annotated[str | None, shown("MODULE:NAME")] = None
-    """Used in place of logged rewards. It takes batches of observations, actions and next
-    observations, and gives one reward for each."""
+    """Replaces logged rewards. It gets batches of observations, actions and next observations."""
     seed: int = 0
     """The same seed gives the same run."""
     config: File = None

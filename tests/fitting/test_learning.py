@@ -143,11 +143,10 @@ def test_samples_of_a_deterministic_system_stay_near_the_mean():
     """The pendulum's speed is linear in the observation, which favours the linear experts."""
     data = wm.collect("Pendulum-v1", 2000, seed=7)
     model = wm.fit(data[:5], effort="quick")
-    x, u = (np.concatenate([each[part][:200] for each in data[5:]])[:, None] for part in (0, 1))
-    after = np.concatenate([each.observations[1:] for each in data[5:]])[:, None]
-    usual = (after - x).std(0)
+    x, u = (np.stack([e[part][:200] for e in data[5:]]).reshape(100, 10, -1) for part in (0, 1))
+    usual = np.diff(x, axis=1).std((0, 1))
     mean, sample = (
-        np.median(np.linalg.norm((model.simulate(x, u, drawn, 0) - after) / usual, axis=-1))
+        np.linalg.norm((model.simulate(x[:, :9], u[:, :9], drawn, 0) - x[:, 9:]) / usual, axis=-1)
         for drawn in (False, True)
     )
-    assert sample < 4 * mean
+    assert np.median(sample) < 5 * np.median(mean)

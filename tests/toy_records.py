@@ -23,7 +23,8 @@ def rotation(radius, period):
     return radius * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
 
 
-def logistic_record(seed, steps, r=3.8):
+def logistic_record(seed, steps, r=3.9):
+    """Not 3.8: the map is periodic at 3.801, so a model's slightest error changes its exponent."""
     x = [np.random.default_rng(seed).uniform(0.3, 0.7)]
     for _ in range(steps):
         x.append(r * x[-1] * (1 - x[-1]))

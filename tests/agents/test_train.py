@@ -36,7 +36,7 @@ def trained(tmp_path_factory):
         made.append(Homing(length=length))
         return made[-1]
 
-    settings = {"rounds": 2, "imagined_steps": 6000, "fit_kwargs": {"updates": 120}}
+    settings = {"rounds": 2, "imagined_steps": 6000, "fit_kwargs": {"updates": 240}}
     return wa.train(factory, 205, out=folder, env_kwargs={"length": 10}, **settings), made, folder
 
 

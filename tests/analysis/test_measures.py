@@ -59,7 +59,7 @@ def test_a_linear_systems_exponent_and_growth_are_its_decay(report):
 def test_the_logistic_maps_exponent_is_found():
     model = wm.fit(logistic_record(0, 2000), FORGETFUL, "quick", updates=300, lags=0, horizon=1)
     data = logistic_record(1, 5000)
-    expected = np.log(np.abs(3.8 * (1 - 2 * data.flat_observations))).mean()
+    expected = np.log(np.abs(3.9 * (1 - 2 * data.flat_observations))).mean()
     report = stability(model, data, "quick", horizon=40)
     assert report["lyapunov_exponent"] == pytest.approx(expected, abs=0.04)
     assert 5 < report.verdict.trusted_horizon < 40

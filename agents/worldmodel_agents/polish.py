@@ -52,17 +52,21 @@ def polish(
     imagination: Imagination,
     length: int,
     updates: int,
+    balancing: int,
     rng: np.random.Generator,
 ) -> None:
-    """Raise the deterministic policy's return over the first steps of episodes `length` long."""
+    """Raise the deterministic policy's return over the first steps of episodes `length` long.
+
+    Where staying alive pays, it takes `balancing` times the updates.
+    """
     policy = agent.algorithm.policy
     policy.set_training_mode(False)
     weights = [w for w in getattr(policy, "actor", policy).parameters() if w.requires_grad]
     optimiser = Soap(weights, momentum=0.7, memory=0.95, members=False)
     rate = _RATE * min(_WIDTH / max(weight.shape[-1] for weight in weights), 1)
     episodes = _Episodes(agent, model, imagination, length, rng)
-    if episodes.living:  # a balance is of no use until it holds, and brings no good data either
-        updates *= 2
+    if episodes.living:
+        updates *= balancing
     for update in range(updates):
         norm = optimiser.backward(-episodes.value())
         if 0 < norm < math.inf:

@@ -64,13 +64,16 @@ def practise(
         best.check()
     if agent.memory is None:  # a latent state is on the right scale already
         standardise(policy, model)
-    share = SCHEDULES[learning.effort].before_polish
-    own = round(share * steps) if polishes and learning.imagined_steps is None else steps
+    schedule = SCHEDULES[learning.effort]
+    own = (
+        round(schedule.before_polish * steps) if polishes and not learning.imagined_steps else steps
+    )
     _learn(agent, model, imagination, learning, own, rng, real)
     best.check()
     if polishes and (updates := steps // _STEPS_PER_POLISH):
         best.restore()
-        polish(agent, model, imagination, min(length, learning.horizon or length), updates, rng)
+        longest = min(length, learning.horizon or length)
+        polish(agent, model, imagination, longest, updates, schedule.balancing, rng)
         best.check()
     best.restore()
 

@@ -25,6 +25,8 @@ class Schedule(NamedTuple):
     """The last round's model and policy are the ones returned, so they train this much longer."""
     before_polish: float
     """The share of its usual steps that SB3 takes, where a polish follows."""
+    balancing: int
+    """How much longer a polish is where staying alive pays. Half a balance is of no use."""
 
     def ends(self, real_steps: int, rounds: int | None) -> list[int]:
         """The real steps taken by the end of each round."""
@@ -43,6 +45,8 @@ class Schedule(NamedTuple):
 
 
 SCHEDULES = {
-    "quick": Schedule(rounds=3, growth=2, lengths=(2, 2), last=1, before_polish=0.25),
-    "normal": Schedule(rounds=8, growth=1.6, lengths=(1, 4), last=2.5, before_polish=1),
+    "quick": Schedule(rounds=3, growth=2, lengths=(2, 2), last=1, before_polish=0.25, balancing=2),
+    "normal": Schedule(
+        rounds=8, growth=1.6, lengths=(1, 4), last=2.5, before_polish=1, balancing=3
+    ),
 }

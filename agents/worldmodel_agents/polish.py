@@ -21,6 +21,7 @@ from worldmodel.model.trace import Trace
 from worldmodel.randomness import torch_generator
 from worldmodel_agents.agent import Agent
 from worldmodel_agents.scaling import reward_scale
+from worldmodel_agents.schedule import Balancing
 
 _BATCH, _CARRIED = 128, 0.25
 """Episodes in an update, and the share that may go on from where the last update's ended."""
@@ -52,13 +53,10 @@ def polish(
     imagination: Imagination,
     length: int,
     updates: int,
-    balancing: int,
+    balancing: Balancing,
     rng: np.random.Generator,
 ) -> None:
-    """Raise the deterministic policy's return over the first steps of episodes `length` long.
-
-    Where staying alive pays, it takes `balancing` times the updates.
-    """
+    """Raise the deterministic policy's return over the first steps of episodes `length` long."""
     policy = agent.algorithm.policy
     policy.set_training_mode(False)
     weights = [w for w in getattr(policy, "actor", policy).parameters() if w.requires_grad]
@@ -66,7 +64,7 @@ def polish(
     rate = _RATE * min(_WIDTH / max(weight.shape[-1] for weight in weights), 1)
     episodes = _Episodes(agent, model, imagination, length, rng)
     if episodes.living:
-        updates *= balancing
+        updates, rate = updates * balancing.updates, rate * balancing.rate
     for update in range(updates):
         norm = optimiser.backward(-episodes.value())
         if 0 < norm < math.inf:

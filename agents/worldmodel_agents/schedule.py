@@ -14,6 +14,17 @@ _USUAL_STEPS = 1000
 Effort = Literal["quick", "normal"]
 
 
+class Balancing(NamedTuple):
+    """Factors on a polish where staying alive pays.
+
+    Half a balance is of no use, so it takes more updates. Twice the usual rate already wrecks a
+    balance, so it takes smaller steps where there is time for them.
+    """
+
+    updates: int
+    rate: float
+
+
 class Schedule(NamedTuple):
     """Rounds grow geometrically, since each new policy teaches the most while data is scarce."""
 
@@ -25,8 +36,7 @@ class Schedule(NamedTuple):
     """The last round's model and policy are the ones returned, so they train this much longer."""
     before_polish: float
     """The share of its usual steps that SB3 takes, where a polish follows."""
-    balancing: int
-    """How much longer a polish is where staying alive pays. Half a balance is of no use."""
+    balancing: Balancing
 
     def ends(self, real_steps: int, rounds: int | None) -> list[int]:
         """The real steps taken by the end of each round."""
@@ -45,8 +55,10 @@ class Schedule(NamedTuple):
 
 
 SCHEDULES = {
-    "quick": Schedule(rounds=3, growth=2, lengths=(2, 2), last=1, before_polish=0.25, balancing=2),
+    "quick": Schedule(
+        rounds=3, growth=2, lengths=(2, 2), last=1, before_polish=0.25, balancing=Balancing(2, 1)
+    ),
     "normal": Schedule(
-        rounds=8, growth=1.6, lengths=(1, 4), last=2.5, before_polish=1, balancing=3
+        rounds=8, growth=1.6, lengths=(1, 4), last=2.5, before_polish=1, balancing=Balancing(3, 0.5)
     ),
 }

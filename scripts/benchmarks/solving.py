@@ -18,6 +18,8 @@ import worldmodel_agents as wa
 TIMED = ("Pendulum-v1", "Reacher-v5", "InvertedDoublePendulum-v5")
 BUDGETS = {"quick": 16_000, "normal": 3000}
 """The real steps that each effort may take, on every task."""
+ALLOWANCES = {"tuned": 150, "zoo": 70}
+"""The CPU seconds after which a baseline stops."""
 AGENTS = {
     "quick": '`effort="quick"`',
     "normal": "Defaults",
@@ -48,19 +50,18 @@ def ours(task: Task, effort: str, seed: int) -> list[float]:
     return reached
 
 
-def run(task: Task, agent: str, seed: int, allowance: float) -> list[float]:
+def run(task: Task, agent: str, seed: int) -> list[float]:
     if agent in BUDGETS:
         return ours(task, agent, seed)
     baseline = {"tuned": tuned, "zoo": zoo}[agent](task)
-    return measure(task, baseline, seed, allowance)["curve"][-1]
+    return measure(task, baseline, seed, ALLOWANCES[agent])["curve"][-1]
 
 
-def main(seeds: int = 3, allowance: float = 120) -> None:
+def main(seeds: int = 3) -> None:
     """Measure what docs/results/solving.json lacks, and rewrite the table.
 
     Args:
-        seeds: For each agent but the Zoo's, which is slow and gets one.
-        allowance: The CPU seconds after which a baseline stops.
+        seeds: For the two that are tuned for speed. The slow ones get one.
     """
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
@@ -68,10 +69,8 @@ def main(seeds: int = 3, allowance: float = 120) -> None:
     runs: dict[tuple[str, str], list[list[float]]] = {}
     for seed in range(seeds):
         for name in TIMED:
-            for agent in (agent for agent in AGENTS if agent != "zoo" or not seed):
-                found = results.get(
-                    f"{name}/{agent}/{seed}", run, TASKS[name], agent, seed, allowance
-                )
+            for agent in (agent for agent in AGENTS if agent in ("quick", "tuned") or not seed):
+                found = results.get(f"{name}/{agent}/{seed}", run, TASKS[name], agent, seed)
                 runs.setdefault((name, agent), []).append(found)
 
     def middle(name: str, agent: str) -> tuple[float, float, bool]:

@@ -52,10 +52,11 @@ class Checkpoint:
         if self._arrays:
             self._fill("network", _tensors(network))
 
-    def restore(self, descent: Descent) -> None:
-        """Bring the stage that was interrupted to where it was."""
+    def restore(self, network: nn.Module, descent: Descent) -> None:
+        """Bring the stage that was interrupted to where it was, whatever its set-up changed."""
         stored, self._descent = self._descent, None
         if stored is not None:
+            self.restore_network(network)
             self._fill("descent", descent.state())
             descent.progress = Progress(**stored["progress"])
             descent.objective.rng.bit_generator.state = stored["rng"]

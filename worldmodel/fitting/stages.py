@@ -58,7 +58,7 @@ def train(
         descent = prepare(
             name, updates, np.random.default_rng([checkpoint.seed, 1, checkpoint.stage])
         )
-        checkpoint.restore(descent)
+        checkpoint.restore(network, descent)
         with monitor(name, descent.settings.updates) as report:
             while descent.progress.done < descent.progress.end:
                 loss, score = descent.update()

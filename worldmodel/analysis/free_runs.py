@@ -119,7 +119,9 @@ def _pieces(
     model, runs = replay.model, replay.start.history.shape[1]
     x, ended = np.zeros((piece, runs, model.network.size)), np.zeros((piece, runs), bool)
     loop = model.run(replay.dynamics, replay.start, replay.actions(steps), generator)
-    bar = progress_bar(progress, iterable=loop, desc="free runs", total=steps, leave=False)
+    bar = progress_bar(
+        progress, iterable=loop, desc="free runs", total=steps, unit="step", leave=False
+    )
     for step, (state, trace, change) in enumerate(bar):
         row = step % piece
         x[row] = state.history.numpy()[0, :, : x.shape[-1]]

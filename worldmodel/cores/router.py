@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from worldmodel.cores.base import Core, CoreSettings, Step
-from worldmodel.cores.layers import Affine, Map, random_weights
+from worldmodel.cores.layers import Affine, Map, random_weights, without_bias
 from worldmodel.settings import require_choice, require_count, require_number
 
 Constraint = Literal["construction", "penalty", "none"]
@@ -152,7 +152,7 @@ class RouterCore(Core):
         gate_state, gate_input = self.gate[..., :count].tensor_split([width], dim=1)
         # Doubled, to compute tanh(x) as 2σ(2x) − 1, which is much faster.
         squashed = 2 * torch.cat([_side_by_side(self.u[:, :count]), self.v.weight], -1)
-        matrix, bias = torch.cat([gate_input, squashed], -1).tensor_split([-1], dim=1)
+        matrix, bias = without_bias(torch.cat([gate_input, squashed], -1))
         from_state = torch.cat([gate_state, F.pad(2 * _side_by_side(w1), (0, width))], -1)
         nonlinear = (s * (1 - rho).unsqueeze(-1) * w2).flatten(1, 2)
         turn, minus_one = s * q, q.new_full((), -1)

@@ -109,7 +109,7 @@ class ClosedLoop(Objective):
         score = log_error((trace.mean - change).unsqueeze(2), weights[:, None, :, None], moves)
         rows = weights.argsort(dim=1, descending=True, stable=True)[:, :_DENSITY_CHECK_STEPS]
         rows = rows[:, : max(int((weights > 0).sum(1).max()), 1)]
-        own = trace.rows(rows), change[rows], weights.gather(1, rows)
+        own = trace.own_rows(rows), change[rows], weights.gather(1, rows)
         score = score + calibration(dynamics, *own)[0]
         if usable.shape[-1] > context:
             drift = self._drift(dynamics, windows, context, trace, states[context])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from worldmodel.errors import InputError
+from worldmodel.fitting.pieces import pieces
 from worldmodel.fitting.record import Record
 from worldmodel.model.frame import history_size, stack_lags
 from worldmodel.model.scales import Scales
@@ -38,8 +39,7 @@ def sample_rows(
     size, actions = len(scales.centre), len(scales.action_centre)
     features = np.empty((len(steps), history_size(size, actions, lags) + actions))
     changes = np.empty((len(steps), size))
-    for start in range(0, len(steps), _PIECE_ROWS):
-        own = slice(start, start + _PIECE_ROWS)
+    for own in pieces(len(steps), _PIECE_ROWS):
         history, action, change = stack_lags(scales, lags, *record.raw(steps[own], 1, lags))
         features[own], changes[own] = np.c_[history[:, 0], action[:, 0]], change[:, 0]
     return Rows(features, changes, steps)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from worldmodel.fitting.pieces import pieces
 from worldmodel.model.network import Dynamics
 from worldmodel.model.trace import Trace
 
@@ -52,11 +53,11 @@ def calibration(
     trained on, most of all with little data.
     """
     moves = dynamics.network.moves
-    widenings, count, pieces = moves.new_tensor(_WIDENINGS), _PIECE_VALUES // len(moves), []
-    for rows in (slice(start, start + count) for start in range(0, weights.shape[1], count)):
+    widenings, densities = moves.new_tensor(_WIDENINGS), []
+    for rows in pieces(weights.shape[1], _PIECE_VALUES // len(moves)):
         mixture = dynamics.density(trace.rows(rows))
-        pieces.append(mixture.log_density(change[:, rows], moves, widenings.view(-1, 1, 1, 1)))
-    least, index = weighted_mean(-torch.cat(pieces, -1), weights).min(0)
+        densities.append(mixture.log_density(change[:, rows], moves, widenings.view(-1, 1, 1, 1)))
+    least, index = weighted_mean(-torch.cat(densities, -1), weights).min(0)
     return least / moves.sum().clamp(min=1), widenings[index]
 
 

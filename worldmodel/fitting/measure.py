@@ -3,6 +3,7 @@
 import numpy as np
 
 from worldmodel.data.rollouts import Rollouts
+from worldmodel.fitting.pieces import pieces
 from worldmodel.fitting.record import Record
 from worldmodel.model.scales import Scales
 
@@ -94,5 +95,4 @@ def _typical_change(record: Record) -> np.ndarray:
 
 
 def _chunks(rows: int, columns: int) -> list[slice]:
-    count = _CHUNK_VALUES // max(columns, 1)
-    return [slice(start, min(start + count, rows)) for start in range(0, rows, count)]
+    return pieces(rows, _CHUNK_VALUES // max(columns, 1))

@@ -33,7 +33,7 @@ class Cache(NamedTuple):
     def take(self, rows: np.ndarray) -> "Cache":
         """Rows `(M,)`, or each member's own rows `(E, M)`."""
         index = torch.from_numpy(rows).to(self.change.device)
-        return Cache(self.trace.rows(index), self.change[index], self.steps[rows])
+        return Cache(self.trace.own_rows(index), self.change[index], self.steps[rows])
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from worldmodel.cores.layers import Affine, narrow_layer, without_bias
 from worldmodel.model.density import Density, DensityHead
 from worldmodel.model.frame import Frame, Sequences, history_size
 from worldmodel.model.outcome import Outcome, OutcomeHead
-from worldmodel.model.trace import Trace
+from worldmodel.model.trace import Trace, own_rows
 from worldmodel.settings import require_count
 
 MAX_LAGS = 128
@@ -61,9 +61,7 @@ class State(NamedTuple):
         return State(self.history[:, index], self.core[:, index])
 
     def own_rows(self, index: Tensor) -> "State":
-        """Each member's own rows `(E, M)`. `(1, M)` gives all the same ones."""
-        members = torch.arange(len(self.core), device=index.device).unsqueeze(1)
-        return State(self.history[members, index], self.core[members, index])
+        return State(*own_rows(self, index))
 
     def joined(self, other: "State") -> "State":
         return State(*(torch.cat(parts, 1) for parts in zip(self, other, strict=True)))

@@ -22,8 +22,9 @@ class Outcome(NamedTuple):
 
     def expected_reward(self, terminates: bool) -> Tensor:
         """`terminates` says whether the model has learned terminations."""
-        chance = self.logit.sigmoid()
-        return self.reward.lerp(self.final_reward, chance) if terminates else self.reward
+        if not terminates:
+            return self.reward
+        return self.reward.lerp(self.final_reward, self.logit.sigmoid())
 
 
 class OutcomeHead(nn.Module):

@@ -67,7 +67,9 @@ def model(name):
         for weight in fitted.network.parameters():
             weight += 0.15 * torch.randn(weight.shape, generator=generator)
         dynamics, starts = Dynamics(fitted.network), fitted.starts
-        trace = dynamics.observe(fitted.frame.sequences(starts.observations, starts.actions))[0]
+        trace = dynamics.observe(
+            fitted.preprocessor.sequences(starts.observations, starts.actions)
+        )[0]
         middle = dynamics.outcome(trace, trace.mean).logit.median()
         fitted.network.outcome.out.weight[:, -1, 1] -= middle / 4  # half the steps terminate
     return fitted
@@ -89,7 +91,7 @@ def predictions(model):
     plan = model.action_codec.decode(actions) if actions.size else None
     simulated = model.simulate(codec.decode(observations[:, :2]), 4 if plan is None else plan)
     dynamics = Dynamics(model.network)
-    trace = dynamics.observe(model.frame.sequences(observations, actions))[0]
+    trace = dynamics.observe(model.preprocessor.sequences(observations, actions))[0]
     figures = {
         "simulate": codec.pack(simulated, 2).ravel(),
         "log_likelihood": model.log_likelihood(codec.decode(observations), plan).ravel(),

@@ -1,19 +1,18 @@
 """Fast learned simulators with a provably bounded recurrent core."""
 
-from worldmodel.analysis.stability import stability
+from worldmodel.common.errors import InputError
+from worldmodel.common.notices import DataWarning
 from worldmodel.cores import GRU, Core, CoreSettings, Router, Simplex
 from worldmodel.data.collecting import collect
-from worldmodel.data.notices import DataWarning
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.errors import InputError
 from worldmodel.export.step import export_onnx
 from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.fit import fit
-from worldmodel.imagination.envs import ImaginedEnv, ImaginedVectorEnv
-from worldmodel.imagination.settings import Imagination
-from worldmodel.model.files import load
-from worldmodel.model.model import WorldModel
+from worldmodel.imagine.envs import ImaginedEnv, ImaginedVectorEnv
+from worldmodel.imagine.settings import Imagination
+from worldmodel.model.model import WorldModel, load
 from worldmodel.model.network import Architecture
+from worldmodel.validation.stability import stability
 
 __all__ = [
     "GRU",

@@ -1,17 +1,17 @@
 """Stable-Baselines3 agents that learn inside a world model."""
 
-from worldmodel_agents.adapter import adapt
+from worldmodel_agents.control.planner import Planner
 from worldmodel_agents.evaluation import Evaluation, evaluate, evaluate_imagined
 from worldmodel_agents.export import export_onnx
-from worldmodel_agents.memory import WithMemory
 from worldmodel_agents.offline import train_offline
-from worldmodel_agents.plan import Learning
-from worldmodel_agents.planner import Planner
-from worldmodel_agents.run import Run, load_run
+from worldmodel_agents.runs.run import Run, load_run
+from worldmodel_agents.sb3.adapter import adapt
+from worldmodel_agents.sb3.memory import WithMemory
+from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
+from worldmodel_agents.settings import Learning
 from worldmodel_agents.sweeps.running import sweep
 from worldmodel_agents.sweeps.summary import Sweep
 from worldmodel_agents.training import train
-from worldmodel_agents.vec_env import ImaginedVecEnv
 
 __all__ = [
     "Evaluation",

@@ -10,22 +10,22 @@ from scipy.special import stdtrit
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from worldmodel.data.collecting import Collector
-from worldmodel.data.environments import EnvLike
+from worldmodel.common.errors import InputError
+from worldmodel.common.randomness import numpy_generator
+from worldmodel.common.settings import require_count
+from worldmodel.common.storage import PathLike
+from worldmodel.data.collecting.collector import Collector
+from worldmodel.data.collecting.environments import EnvLike
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.errors import InputError
-from worldmodel.imagination.rewards import RewardFunction
-from worldmodel.imagination.settings import Imagination
-from worldmodel.imagination.simulator import Simulator
+from worldmodel.imagine.rewards import RewardFunction
+from worldmodel.imagine.settings import Imagination
+from worldmodel.imagine.simulator import Simulator
 from worldmodel.model.model import WorldModel
-from worldmodel.randomness import numpy_generator
-from worldmodel.settings import require_count
-from worldmodel.storage import PathLike
-from worldmodel_agents.adapter import Adapted, Adapter, make_single
 from worldmodel_agents.episodes import episode_returns, first_observations
 from worldmodel_agents.film import Film
-from worldmodel_agents.isolation import isolated
-from worldmodel_agents.trust import is_noisy
+from worldmodel_agents.policy.trust import is_noisy
+from worldmodel_agents.sb3.adapter import Adapted, Adapter, make_single
+from worldmodel_agents.sb3.isolation import isolated
 
 MAX_EPISODES = 100_000
 STEP_CAP = 1000
@@ -56,7 +56,7 @@ class Evaluation:
         half = float(stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / math.sqrt(count))
         return self.mean - half, self.mean + half
 
-    def gap(self, real: "Evaluation") -> float:
+    def gap(self, real: Evaluation) -> float:
         """By how much this imagined return exceeds the real one."""
         return self.mean - real.mean
 
@@ -192,7 +192,7 @@ def _check(policy: Any, episodes: int, max_steps: int | None) -> None:
         require_count("max_steps", max_steps, 1)
 
 
-def actor_for(policy: Any, world: gym.Env | WorldModel, deterministic: bool) -> "Settled":
+def actor_for(policy: Any, world: gym.Env | WorldModel, deterministic: bool) -> Settled:
     """The policy, ready to act in the spaces of `world`. A bare SB3 algorithm gets the adapter."""
     expected: Any = world
     actor = policy

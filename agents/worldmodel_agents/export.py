@@ -8,14 +8,14 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from worldmodel.errors import InputError
+from worldmodel.common.errors import InputError
+from worldmodel.common.storage import PathLike
 from worldmodel.export.columns import Columns
 from worldmodel.export.edge import Edge
 from worldmodel.export.graph import write_graph
-from worldmodel.imagination.tracking import Tracker, follow, latent
-from worldmodel.storage import PathLike
-from worldmodel_agents.isolation import isolated
-from worldmodel_agents.run import Run
+from worldmodel.imagine.tracking import Tracker, follow, latent
+from worldmodel_agents.runs.run import Run
+from worldmodel_agents.sb3.isolation import isolated
 
 
 class _Policy(nn.Module):

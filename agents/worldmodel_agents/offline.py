@@ -5,24 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
+from worldmodel.common.randomness import settled_seed
 from worldmodel.cores import CoreSettings
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.errors import InputError
 from worldmodel.fitting.effort import resolve
 from worldmodel.fitting.fit import fit
-from worldmodel.imagination.rewards import RewardFunction, require_reward_function
+from worldmodel.imagine.rewards import RewardFunction, require_reward_function
 from worldmodel.model.model import WorldModel
-from worldmodel.randomness import settled_seed
-from worldmodel_agents.algorithms import Algo
 from worldmodel_agents.description import describe
-from worldmodel_agents.diagnosis import needs_memory
 from worldmodel_agents.evaluation import evaluate_imagined
-from worldmodel_agents.isolation import isolated
-from worldmodel_agents.plan import Learning, learning_from
-from worldmodel_agents.practice import Caution, imagination_for, practise
-from worldmodel_agents.run import Run, conclude
-from worldmodel_agents.trust import SHORTEST, trusted_horizon
+from worldmodel_agents.policy.diagnosis import needs_memory
+from worldmodel_agents.policy.practice import Caution, imagination_for, practise
+from worldmodel_agents.policy.trust import SHORTEST, trusted_horizon
+from worldmodel_agents.runs.run import Run, conclude
+from worldmodel_agents.sb3.algorithms import Algo
+from worldmodel_agents.sb3.isolation import isolated
+from worldmodel_agents.settings import Learning, learning_from
 
 _EFFORT = 4
 """The policy trains for as long as in this many of `train`'s rounds."""
@@ -70,7 +70,7 @@ def train_offline(
         learning.agent(data, 0.0)  # so that wrong arguments are refused ahead of the fit
         if isinstance(data, WorldModel):
             model, rollouts, held_out = data.to(learning.device), None, None
-            memory, horizon = data.frame.lags > 0, SHORTEST
+            memory, horizon = data.preprocessor.lags > 0, SHORTEST
         else:
             rollouts, (fitted, held_out) = data, data.split(1 - _HELD_OUT)
             options: dict[str, Any] = {"progress": progress, "device": learning.device}

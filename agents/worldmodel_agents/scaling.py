@@ -10,9 +10,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from torch import Tensor
 
-from worldmodel.imagination.rewards import RewardFunction
-from worldmodel.imagination.settings import Imagination
-from worldmodel.imagination.simulator import Simulator
+from worldmodel.imagine.rewards import RewardFunction
+from worldmodel.imagine.settings import Imagination
+from worldmodel.imagine.simulator import Simulator
 from worldmodel.model.model import WorldModel
 
 _FINEST = 0.2
@@ -42,7 +42,7 @@ class Standardise(BaseFeaturesExtractor):
 
 def standardise(policy: torch.nn.Module, model: WorldModel) -> None:
     """Give every `Standardise` in the policy the scales of the model's data."""
-    scales, codec = model.frame.scales, model.observation_codec
+    scales, codec = model.preprocessor.scales, model.observation_codec
     rows = model.starts.seen
     centre = np.median(rows, 0).astype(np.float64)
     spread = np.maximum(np.median(np.abs(rows - centre), 0), _FINEST * scales.spread)
@@ -85,8 +85,10 @@ def reward_scale(
     centre = float(rewards.mean()) if gamma < 1 else 0.0
     charge = termination_charge(centre, gamma)
     spread = float((rewards - charge * terminated).std())
-    if reward is None and model.frame.scales.rewards_vary:
-        spread = max(spread, model.frame.scales.reward[1])  # the sample may miss a rare reward
+    if reward is None and model.preprocessor.scales.rewards_vary:
+        spread = max(
+            spread, model.preprocessor.scales.reward[1]
+        )  # the sample may miss a rare reward
     ordinary = rewards if terminated.all() else rewards[~terminated]
     usual, scatter = float(ordinary.mean()) * model.terminates, float(ordinary.std())
     spread = spread if spread > 1e-9 * abs(centre) else 1.0

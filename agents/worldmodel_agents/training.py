@@ -8,28 +8,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
+from worldmodel.common.progress import progress_bar
+from worldmodel.common.randomness import settled_seed
+from worldmodel.common.settings import require_count
+from worldmodel.common.stopping import stoppable
 from worldmodel.cores import CoreSettings, core_settings
-from worldmodel.data.collecting import MAX_VALUES
-from worldmodel.data.environments import EnvLike
-from worldmodel.data.stopping import stoppable
-from worldmodel.errors import InputError
-from worldmodel.progress import progress_bar
-from worldmodel.randomness import settled_seed
-from worldmodel.settings import require_count
-from worldmodel_agents import algorithms
-from worldmodel_agents.adapter import Adapter, make_single
-from worldmodel_agents.algorithm_state import require_finite
-from worldmodel_agents.algorithms import Algo
+from worldmodel.data.collecting.collector import MAX_VALUES
+from worldmodel.data.collecting.environments import EnvLike
 from worldmodel_agents.description import describe
 from worldmodel_agents.evaluation import MAX_EPISODES, evaluate, evaluate_imagined
-from worldmodel_agents.isolation import isolated
-from worldmodel_agents.loop import Loop, State
-from worldmodel_agents.plan import learning_from
-from worldmodel_agents.resuming import RunCollector
-from worldmodel_agents.run import Run, conclude, load_run
-from worldmodel_agents.run_folder import RunFolder
-from worldmodel_agents.schedule import SCHEDULES
+from worldmodel_agents.policy.loop import Loop, RunState
+from worldmodel_agents.policy.schedule import SCHEDULES
+from worldmodel_agents.runs.resuming import RunCollector
+from worldmodel_agents.runs.run import Run, conclude, load_run
+from worldmodel_agents.runs.run_folder import RunFolder
+from worldmodel_agents.sb3 import algorithms
+from worldmodel_agents.sb3.adapter import Adapter, make_single
+from worldmodel_agents.sb3.algorithm_state import require_finite
+from worldmodel_agents.sb3.algorithms import Algo
+from worldmodel_agents.sb3.isolation import isolated
+from worldmodel_agents.settings import learning_from
 
 
 def train(
@@ -97,7 +97,7 @@ def train(
         real = make_single(env, env_kwargs)
         if real is not env:
             stack.callback(real.close)
-        collector, state = RunCollector(real, seed, env_kwargs), State()
+        collector, state = RunCollector(real, seed, env_kwargs), RunState()
         collector.prepare(real_steps, None)
         loop = Loop(collector, learning, ends, seed)
 
@@ -177,7 +177,7 @@ def _without_addresses(value: Any) -> Any:
 def _play(
     loop: Loop,
     collector: RunCollector,
-    state: State,
+    state: RunState,
     folder: RunFolder | None,
     progress: bool | None,
 ) -> None:

@@ -26,7 +26,7 @@ def finite_array(name: str, values: Any, *shapes: tuple[int, ...]) -> NDArray[np
     """Copy `values` to a finite float64 array, which has one of `shapes` if any is given."""
     try:
         array = np.array(values, dtype=np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must be a regular array of numbers") from None
     if shapes and array.shape not in shapes:
         wanted = " or ".join(map(str, dict.fromkeys(shapes)))

@@ -25,8 +25,8 @@ from tqdm import tqdm
 
 import worldmodel as wm
 import worldmodel_agents as wa
-from worldmodel import storage
-from worldmodel.data.environments import make_env
+from worldmodel.common import storage
+from worldmodel.data.collecting.environments import make_env
 
 BUDGET = 70
 SMALL: dict[str, Any] = {

@@ -10,10 +10,10 @@ import tyro
 from figures import Results, short, write_table
 
 import worldmodel as wm
-from worldmodel.analysis.baseline import best_linear
-from worldmodel.analysis.windows import Windows
+from worldmodel.fitting.dataset import Record
 from worldmodel.fitting.measure import measure_scales
-from worldmodel.fitting.record import Record
+from worldmodel.validation.baseline import best_linear
+from worldmodel.validation.windows import Windows
 
 CONTEXT = 50
 # By folder and test file: the title, the unit in volts, and the target.

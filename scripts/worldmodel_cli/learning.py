@@ -59,11 +59,11 @@ class Network(Fitting):
     core_kwargs: Pairs = field(default_factory=dict)
     """The core's own settings, such as memory=16 (simplex) or s=0.9 (router)."""
 
-    def checked_core(self) -> "CoreSettings":
+    def checked_core(self) -> CoreSettings:
         """The core's settings. A bad setting of either kind is refused, ahead of any work."""
+        from worldmodel.common.settings import require_choice
         from worldmodel.cores import core_settings
         from worldmodel.fitting.effort import resolve
-        from worldmodel.settings import require_choice
 
         resolve("normal", 1, self.fit_kwargs)
         core = core_settings(self.core)

@@ -53,7 +53,7 @@ def explain(error: BaseException) -> str:
 
 def _is_input_error(error: BaseException) -> bool:
     # Importing the class here would take seconds, or fail again if the import is what failed.
-    errors = sys.modules.get("worldmodel.errors")
+    errors = sys.modules.get("worldmodel.common.errors")
     return errors is not None and isinstance(error, errors.InputError)
 
 

@@ -47,7 +47,7 @@ def require_new_file(path: str | Path, *suffixes: str) -> None:
     storage.require_free(path)
 
 
-def print_returns(real: "Evaluation | None", imagined: "Evaluation | None") -> None:
+def print_returns(real: Evaluation | None, imagined: Evaluation | None) -> None:
     print(f"Real return:     {real or 'not measured'}")
     print(f"Imagined return: {imagined or 'not measured'}")
     if real and imagined:

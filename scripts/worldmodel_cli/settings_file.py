@@ -57,7 +57,7 @@ def record(command: Any, folder: Path) -> None:
     """Write the file that repeats `command` into its output folder."""
     import tomlkit
 
-    from worldmodel import storage
+    from worldmodel.common import storage
 
     document = {
         name: _table_or_words(value) if isinstance(value, dict) else value

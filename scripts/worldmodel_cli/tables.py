@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFlags:
     """How tables are read. A row holds an observation and the action taken on it."""
 
     observations: Columns = None
@@ -48,7 +48,7 @@ class Table:
         given = {key: value for key, value in asdict(self).items() if value is not None}
         return {key: None if value == "" else value for key, value in given.items()}
 
-    def options_for(self, model: "WorldModel") -> dict[str, Any]:
+    def options_for(self, model: WorldModel) -> dict[str, Any]:
         """The options that read the model's own data, with these flags on top."""
         own = model.table or {
             "observations": model.observation_codec.elements,

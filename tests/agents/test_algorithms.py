@@ -6,7 +6,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 import worldmodel_agents as wa
 from agent_tasks import BRIEF, Homing, fitted, shifted
-from worldmodel_agents.algorithms import CONTRIB
+from worldmodel_agents.sb3.algorithms import CONTRIB
 
 
 @pytest.fixture(scope="module")

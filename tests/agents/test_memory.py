@@ -6,7 +6,7 @@ from stable_baselines3 import SAC
 import worldmodel as wm
 import worldmodel_agents as wa
 from agent_tasks import Homing
-from worldmodel_agents.diagnosis import is_aimless, needs_memory
+from worldmodel_agents.policy.diagnosis import is_aimless, needs_memory
 
 
 class Sliding(Homing):

@@ -7,9 +7,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 import worldmodel as wm
 from agent_tasks import Homing, fitted
+from worldmodel_agents.policy.selection import Best
+from worldmodel_agents.policy.trust import LONGEST, SHORTEST, is_noisy, trusted_horizon
 from worldmodel_agents.scaling import RewardScale, ScaledRewards, termination_charge
-from worldmodel_agents.selection import Best
-from worldmodel_agents.trust import LONGEST, SHORTEST, is_noisy, trusted_horizon
 
 
 @pytest.mark.parametrize("push", [0.4, 0.7, 1.0])

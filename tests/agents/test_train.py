@@ -19,7 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import worldmodel as wm
 import worldmodel_agents as wa
 from agent_tasks import BRIEF, Homing, shifted
-from worldmodel_agents.schedule import SCHEDULES
+from worldmodel_agents.policy.schedule import SCHEDULES
 
 PROBES = np.float32([[-2], [-0.5], [1], [2]])
 

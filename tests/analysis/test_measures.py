@@ -6,11 +6,11 @@ from scipy import signal
 
 import worldmodel as wm
 from toy_records import linear_record, logistic_record, rotation
-from worldmodel.analysis import baseline
-from worldmodel.analysis.accuracy import survival
-from worldmodel.analysis.distances import distribution_distance, periodograms, spectrum_distance
-from worldmodel.analysis.modes import measure_mode_use
-from worldmodel.analysis.stability import stability
+from worldmodel.validation import baseline
+from worldmodel.validation.accuracy import survival
+from worldmodel.validation.distances import distribution_distance, periodograms, spectrum_distance
+from worldmodel.validation.modes import measure_mode_use
+from worldmodel.validation.stability import stability
 
 FORGETFUL = wm.Router(width=4, branches=1, max_branches=1, s=0.05)
 """A core whose own modes die too fast to set the largest exponent."""

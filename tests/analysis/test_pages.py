@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from worldmodel.errors import InputError
+from worldmodel.common.errors import InputError
 from worldmodel.reports import (
     Badge,
     Banner,

@@ -11,7 +11,7 @@ from gymnasium import spaces
 import worldmodel as wm
 import worldmodel_envs  # noqa: F401
 from toy_records import linear_record, rotation
-from worldmodel.analysis.stability import stability
+from worldmodel.validation.stability import stability
 
 pytestmark = pytest.mark.filterwarnings("error")
 

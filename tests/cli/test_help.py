@@ -11,12 +11,12 @@ import pytest
 
 import worldmodel_agents as wa
 from worldmodel.cores import NAMED_CORES
-from worldmodel.data.table_options import TableOptions
+from worldmodel.data.tables.options import TableOptions
 from worldmodel_cli.commands import COMMANDS
 from worldmodel_cli.learning import CoreName, Training
 from worldmodel_cli.parsing import parse
 from worldmodel_cli.settings_file import hints
-from worldmodel_cli.tables import Table
+from worldmodel_cli.tables import TableFlags
 
 MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
 
@@ -56,7 +56,7 @@ def test_the_flags_match_the_library():
     for name in ("real_steps", "eval_episodes", "eval_seed"):
         assert getattr(Training(), name) == parameters[name].default
     assert COMMANDS["train"]("ENV").model.core == parameters["core"].default
-    assert hints(Table).keys() == {field.name for field in fields(TableOptions)}
+    assert hints(TableFlags).keys() == {field.name for field in fields(TableOptions)}
     assert set(get_args(CoreName)) == NAMED_CORES.keys()
 
 

@@ -7,7 +7,6 @@ import torch
 import worldmodel as wm
 from random_cores import MEMBERS, random_core, random_inputs, random_points
 from worldmodel.analysis import branches
-from worldmodel.analysis.certificate import certificate
 from worldmodel.fitting.soap import Soap
 
 SETTINGS = wm.Router(width=8, hidden=8, branches=2, max_branches=3)
@@ -35,12 +34,12 @@ def grown():
 
 
 def test_a_fit_grows_only_if_the_overflow_bucket_keeps_winning(grown):
-    assert certificate(grown)["branches"] == 3
+    assert grown.certificate()["branches"] == 3
     assert certificate(fitted(shocks=False))["branches"] == 2
 
 
 def test_the_new_branch_obeys_the_bound(grown):
-    proved = certificate(grown)
+    proved = grown.certificate()
     assert proved.guaranteed
     assert (proved.arrays["jacobian_norms"][:, 2] <= SETTINGS.s + 1e-12).all()
     assert (proved.arrays["jacobian_bounds"][:, 2] <= SETTINGS.s + 1e-12).all()
@@ -49,7 +48,7 @@ def test_the_new_branch_obeys_the_bound(grown):
 def test_a_grown_model_saves_and_loads(grown, tmp_path):
     grown.save(tmp_path / "model")
     loaded, given = wm.load(tmp_path / "model"), (np.zeros((1, 1, 1)), np.ones((1, 20, 1)))
-    assert certificate(loaded).to_json() == certificate(grown).to_json()
+    assert loaded.certificate().to_json() == certificate(grown).to_json()
     np.testing.assert_array_equal(loaded.simulate(*given), grown.simulate(*given))
 
 

@@ -10,9 +10,9 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
-from worldmodel.data.collecting import Collector, collect
-from worldmodel.data.environments import make_env, require_known
-from worldmodel.errors import InputError
+from worldmodel.common.errors import InputError
+from worldmodel.data.collecting.collector import Collector, collect
+from worldmodel.data.collecting.environments import make_env, require_known
 
 
 class Counter(gym.Env):
@@ -308,7 +308,7 @@ def test_ids_need_no_import_by_the_user(tmp_path):
         "gym.register('Plant-v0', Swing)\n"
     )
     script = (
-        "from worldmodel.data.environments import make_env, require_known\n"
+        "from worldmodel.data.collecting.environments import make_env, require_known\n"
         "make_env('worldmodel/SIR-v0')\n"
         "print(make_env('plant:Plant-v0', g=2).unwrapped.g, make_env('plant:Swing', g=3).g)"
     )

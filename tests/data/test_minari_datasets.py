@@ -6,10 +6,10 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from worldmodel.data.collecting import collect
+from worldmodel.common.errors import InputError
+from worldmodel.data.collecting.collector import collect
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.sources import open_data
-from worldmodel.errors import InputError
 
 minari = pytest.importorskip("minari")
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 from gymnasium.vector import AutoresetMode
 
-from worldmodel import storage
-from worldmodel.data.collecting import collect
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
+from worldmodel.data.collecting.collector import collect
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.errors import InputError
 
 
 def left_by_a_kill(env, calls, folder, steps=90, **options):

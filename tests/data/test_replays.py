@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 
-from worldmodel.data.notices import DataWarning
-from worldmodel.data.replays import read_action_log, replay_rollouts, write_predictions
+from worldmodel.common.errors import InputError
+from worldmodel.common.notices import DataWarning
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.spaces import Codec
-from worldmodel.errors import InputError
+from worldmodel.data.tables.action_logs import read_action_log, replay_rollouts, write_predictions
 
 pytestmark = pytest.mark.filterwarnings("error")
 

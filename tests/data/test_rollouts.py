@@ -6,9 +6,9 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.errors import InputError
 
 LENGTHS = st.lists(st.integers(1, 30), min_size=2, max_size=6)
 

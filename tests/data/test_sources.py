@@ -1,7 +1,7 @@
 import pytest
 
+from worldmodel.common.errors import InputError
 from worldmodel.data.sources import open_data, open_replays
-from worldmodel.errors import InputError
 
 
 @pytest.fixture

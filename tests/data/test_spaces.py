@@ -8,8 +8,8 @@ from gymnasium.vector.utils import batch_space, iterate
 from hypothesis import given
 from hypothesis import strategies as st
 
+from worldmodel.common.errors import InputError
 from worldmodel.data.spaces import NO_ACTIONS, Codec, action_codec
-from worldmodel.errors import InputError
 
 SIMPLE = [
     spaces.Box(-1, 1, (2, 3)),

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from worldmodel import storage
-from worldmodel.errors import InputError
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
 
 
 def save(path, value=1.0, kind="thing", **options):

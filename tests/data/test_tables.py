@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 
-from worldmodel.data import table_files
-from worldmodel.data.notices import DataWarning
+from worldmodel.common.errors import InputError
+from worldmodel.common.notices import DataWarning
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.errors import InputError
+from worldmodel.data.tables import files as table_files
 
 pytestmark = pytest.mark.filterwarnings("error")
 

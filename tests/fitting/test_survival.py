@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import worldmodel as wm
 from worldmodel.fitting.closed_loop import ClosedLoop
-from worldmodel.fitting.descent import Descent
+from worldmodel.fitting.trainer import Trainer
 
 TINY = {"updates": 36, "horizon": 3, "members": 2, "width": 8, "batch": 8, "components": 2}
 ROUTER = wm.Router(4, branches=2, hidden=2, constraint="penalty")
@@ -26,14 +26,14 @@ def weights(model):
 
 
 def interrupt(monkeypatch, after):
-    update, calls = Descent.update, count()
+    update, calls = Trainer.update, count()
 
     def interrupted(self):
         if next(calls) == after:
             raise KeyboardInterrupt
         return update(self)
 
-    monkeypatch.setattr(Descent, "update", interrupted)
+    monkeypatch.setattr(Trainer, "update", interrupted)
     return calls
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import stored_models
 import worldmodel_agents as wa
 from agent_tasks import BRIEF, Homing
-from worldmodel.storage import FORMAT_VERSION
+from worldmodel.common.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "fixtures" / f"v{FORMAT_VERSION}"
 

@@ -12,9 +12,9 @@ import torch
 import worldmodel as wm
 import worldmodel_agents as wa
 from stored_models import predictions, run_predictions
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.storage import FORMAT_VERSION
 from worldmodel.cores import NAMED_CORES
-from worldmodel.storage import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = [f"v{number + 1}" for number in range(FORMAT_VERSION)]

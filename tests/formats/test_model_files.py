@@ -10,7 +10,7 @@ import torch
 import stored_models
 import worldmodel as wm
 from stored_models import CASES, predictions
-from worldmodel import storage
+from worldmodel.common import storage
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 import stored_models
 import worldmodel as wm
 from stored_models import CASES
-from worldmodel.imagination.settings import Imagination
-from worldmodel.imagination.simulator import Simulator
+from worldmodel.imagine.settings import Imagination
+from worldmodel.imagine.simulator import Simulator
 
 CLOSE = {"rtol": 0, "atol": 1e-5}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import worldmodel as wm
-from worldmodel.imagination import grid
+from worldmodel.imagine import particles as grid
 
 
 @pytest.mark.parametrize("settings", [{}, {"penalty": 1.0}])

@@ -20,7 +20,7 @@ from run_tasks import TINY, Plant, train, unplug
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     """Drawing it takes longer than these runs do."""
-    monkeypatch.setattr("worldmodel_agents.run.write_report", lambda run, path: path.touch())
+    monkeypatch.setattr("worldmodel_agents.runs.run.write_report", lambda run, path: path.touch())
 
 
 def outcome(run):
@@ -176,7 +176,7 @@ def test_an_unfinished_run_records_its_versions_and_warns_of_others(folder, monk
     record = json.loads((folder / "record" / "run.json").read_text())
     assert record["versions"]["torch"] == torch.__version__ and not record["finished"]
     monkeypatch.setattr(
-        "worldmodel_agents.run_folder.versions", lambda: record["versions"] | {"torch": "9"}
+        "worldmodel_agents.runs.run_folder.versions", lambda: record["versions"] | {"torch": "9"}
     )
     with pytest.warns(wm.DataWarning, match="another version of torch"):
         stop(Plant(1), folder, resume=True)

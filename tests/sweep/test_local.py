@@ -8,7 +8,7 @@ import pytest
 import worldmodel as wm
 import worldmodel_agents as wa
 from sweep_tasks import SETTINGS, register
-from worldmodel import storage
+from worldmodel.common import storage
 
 
 def test_failures_spare_the_other_trials_and_a_rerun_completes_them(tmp_path, monkeypatch):

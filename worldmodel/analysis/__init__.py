@@ -1,1 +1,1 @@
-"""Certificates and the stability report: how far a model can be trusted."""
+"""Certificates and measurements of a core, as data."""

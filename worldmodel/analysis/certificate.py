@@ -1,20 +1,17 @@
-"""`certificate`: what is proved about a model's core, and what is only measured."""
+"""What is proved about a core, and what is only measured."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from worldmodel.analysis import branches, companion
 from worldmodel.analysis.claims import Certificate, Figure, estimated, exact
-from worldmodel.analysis.samples import Points, core_points, in_float64
+from worldmodel.analysis.samples import Points, in_float64
+from worldmodel.common.errors import InputError
 from worldmodel.cores import Core, GRUCore, RouterCore, SimplexCore
-from worldmodel.errors import InputError
 
-if TYPE_CHECKING:
-    from worldmodel.model.model import WorldModel
-
-__all__ = ["Certificate", "Figure", "certificate", "certifies", "certify", "estimated", "exact"]
+__all__ = ["Certificate", "Figure", "certifies", "certify", "estimated", "exact"]
 
 Certifier = Callable[[Any, Points], Certificate]
 
@@ -22,13 +19,6 @@ _CERTIFIERS: dict[type[Core], Certifier] = {}
 _POWERS = 10_000
 _DECOMPOSITION_BUDGET = 4 * 10**6
 """The most work, as the sum of the cubes of their sizes, in one batch of decompositions."""
-
-
-def certificate(model: "WorldModel") -> Certificate:
-    """The certificate of a model's core. Estimates are taken at the model's own start states."""
-    starts = model.starts
-    points = core_points(model, starts.observations, starts.actions, starts.usable)
-    return certify(model.network.core, points)
 
 
 def certify(core: Core, points: Points) -> Certificate:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from worldmodel.common.storage import PathLike
 from worldmodel.reports import (
     COLOURS,
     GREY,
@@ -20,7 +21,6 @@ from worldmodel.reports import (
     render_page,
     write_text,
 )
-from worldmodel.storage import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -122,13 +122,13 @@ class Certificate(Document):
     def _spectral_charts(self) -> list[Chart]:
         values, powers = self.arrays["eigenvalues"].ravel(), self.arrays["powers"]
 
-        def spectrum(axes: "Axes") -> None:
+        def spectrum(axes: Axes) -> None:
             circle = np.exp(np.linspace(0, 2j * np.pi, 121))
             axes.plot(circle.real, circle.imag, color=GREY, linewidth=1)
             axes.plot(values.real, values.imag, ".", markersize=3, alpha=0.6, color=COLOURS[0])
             axes.set_aspect("equal", "datalim")
 
-        def norms(axes: "Axes") -> None:
+        def norms(axes: Axes) -> None:
             for key, label in (("power_norms", "‖Cᵏ‖∞"), ("euclidean_norms", "‖Cᵏ‖₂")):
                 shown = self.arrays[key] < 1e12
                 axes.plot(powers[shown], self.arrays[key][shown], label=label)
@@ -146,7 +146,7 @@ class Certificate(Document):
 
     def _branch_charts(self) -> list[Chart]:
         def by_branch(title: str, key: str, unit: str, line: str = "") -> Chart:
-            def draw(axes: "Axes") -> None:
+            def draw(axes: Axes) -> None:
                 for member in self.arrays[key]:
                     axes.plot(np.arange(len(member)) + 1, member, "o", alpha=0.7, color=COLOURS[0])
                 if line in self:

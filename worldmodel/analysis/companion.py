@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from worldmodel.analysis.samples import Points, in_float64
+from worldmodel.common.errors import InputError
 from worldmodel.cores import SimplexCore
-from worldmodel.errors import InputError
 
 
 def coefficients(core: SimplexCore, points: Points | None = None) -> np.ndarray:

@@ -1,10 +1,10 @@
 """Recurrent cores: plain `nn.Module`s behind one small interface."""
 
+from worldmodel.common.settings import require_choice
 from worldmodel.cores.base import Core, CoreSettings
 from worldmodel.cores.gru import GRU, GRUCore
 from worldmodel.cores.router import Router, RouterCore
 from worldmodel.cores.simplex import Simplex, SimplexCore
-from worldmodel.settings import require_choice
 
 __all__ = [
     "GRU",

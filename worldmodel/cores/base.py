@@ -8,8 +8,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from worldmodel.common.settings import require_count
 from worldmodel.cores.layers import Map
-from worldmodel.settings import require_count
 
 Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """`(drive (E, B, ·), state (E, B, ...))` to `(output (E, B, width), next state)`."""
@@ -22,7 +22,7 @@ class CoreSettings(ABC):
     width: int = 32
     """The size of the core's output."""
 
-    kinds: ClassVar[dict[str, type["CoreSettings"]]] = {}
+    kinds: ClassVar[dict[str, type[CoreSettings]]] = {}
 
     def __init_subclass__(cls) -> None:
         CoreSettings.kinds[cls.__name__] = cls
@@ -38,7 +38,7 @@ class CoreSettings(ABC):
     @abstractmethod
     def build(
         self, input_size: int, members: int = 1, generator: torch.Generator | None = None
-    ) -> "Core":
+    ) -> Core:
         """A new core with random weights for each of `members` ensemble members."""
 
 

@@ -15,7 +15,7 @@ class GRU(CoreSettings):
 
     def build(
         self, input_size: int, members: int = 1, generator: torch.Generator | None = None
-    ) -> "GRUCore":
+    ) -> GRUCore:
         return GRUCore(self, input_size, members, generator)
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from worldmodel.common.settings import require_choice, require_count, require_number
 from worldmodel.cores.base import Core, CoreSettings, Step
 from worldmodel.cores.layers import Affine, Map, random_weights, without_bias
-from worldmodel.settings import require_choice, require_count, require_number
 
 Constraint = Literal["construction", "penalty", "none"]
 
@@ -67,7 +67,7 @@ class Router(CoreSettings):
 
     def build(
         self, input_size: int, members: int = 1, generator: torch.Generator | None = None
-    ) -> "RouterCore":
+    ) -> RouterCore:
         return RouterCore(self, input_size, members, generator)
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from worldmodel.common.settings import require_choice, require_count, require_number
 from worldmodel.cores.base import Core, CoreSettings, Step
 from worldmodel.cores.layers import Affine, Map, random_weights
-from worldmodel.settings import require_choice, require_count, require_number
 
 InputForm = Literal["convex", "clipped", "normalised", "linear", "autonomous"]
 
@@ -45,7 +45,7 @@ class Simplex(CoreSettings):
 
     def build(
         self, input_size: int, members: int = 1, generator: torch.Generator | None = None
-    ) -> "SimplexCore":
+    ) -> SimplexCore:
         return SimplexCore(self, input_size, members, generator)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from worldmodel.common.errors import InputError
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.spaces import NO_ACTIONS, Codec, action_codec
-from worldmodel.errors import InputError
 
 _FLAG = Codec(spaces.MultiBinary(1), role="termination")
 _REWARD = Codec(spaces.Box(-np.inf, np.inf, (), np.float64), role="reward")
@@ -109,7 +109,7 @@ def _or_unbounded(space: spaces.Space | None, episodes: Any, role: str) -> space
     try:
         arrays = [np.asarray(episode) for episode in episodes]
         numeric = all(array.dtype.kind in "biuf" for array in arrays)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numeric = False
     if not numeric or not arrays:
         raise InputError(f"the {role}s are not arrays of numbers; fix them or pass {role}_space")

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from worldmodel.common.errors import InputError
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.spaces import Codec, action_codec
-from worldmodel.errors import InputError
 
 DATASET_ID = re.compile(r"(?:[-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
 

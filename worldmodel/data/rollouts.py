@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from gymnasium import spaces
 
-from worldmodel import storage
-from worldmodel.data.spaces import Codec
-from worldmodel.errors import InputError
-from worldmodel.storage import PathLike
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
+from worldmodel.common.storage import PathLike
+from worldmodel.data.spaces import NO_DISTURBANCES, Codec
 
 _ARRAYS = (
     "lengths",
@@ -45,6 +45,15 @@ class Rollouts:
     terminated: np.ndarray  # (episodes,) whether the last step was a true termination
     flat_modes: np.ndarray | None = None  # (steps,) info["mode"]; for reports, never for fitting
     table: dict[str, Any] | None = None  # the options of `from_csv` that read these
+    disturbance_codec: Codec = NO_DISTURBANCES
+    flat_disturbances: np.ndarray | None = None  # (steps, disturbance size): measured, not chosen
+
+    @cached_property
+    def flat_inputs(self) -> np.ndarray:
+        """All that drives the system at each step: the action, then the disturbances."""
+        if self.flat_disturbances is None:
+            return self.flat_actions
+        return np.concatenate([self.flat_actions, self.flat_disturbances], 1)
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -78,8 +87,8 @@ class Rollouts:
     @overload
     def __getitem__(self, index: int | np.integer) -> Episode: ...
     @overload
-    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> "Rollouts": ...
-    def __getitem__(self, index: Any) -> "Episode | Rollouts":
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> Rollouts: ...
+    def __getitem__(self, index: Any) -> Episode | Rollouts:
         if not isinstance(index, int | np.integer):
             chosen = np.arange(len(self))[index if isinstance(index, slice) else list(index)]
             return self._take(chosen, np.zeros_like(chosen), self.lengths[chosen])
@@ -94,13 +103,13 @@ class Rollouts:
             (np.arange(start, stop) == stop - 1) & self.terminated[i],
         )
 
-    def __add__(self, other: "Rollouts") -> "Rollouts":
+    def __add__(self, other: Rollouts) -> Rollouts:
         """The episodes of both. Boxes that differ only in their bounds give a Box around both."""
         if not isinstance(other, Rollouts):
             return NotImplemented
         return concatenate([self, other])
 
-    def split(self, fraction: float) -> tuple["Rollouts", "Rollouts"]:
+    def split(self, fraction: float) -> tuple[Rollouts, Rollouts]:
         """The first `fraction` of the steps, and the rest.
 
         The cut moves to an episode's end if that changes the smaller part by at most a quarter.
@@ -122,7 +131,7 @@ class Rollouts:
             self._take(rest, before[rest], self.lengths[rest]),
         )
 
-    def _take(self, episodes: np.ndarray, begin: np.ndarray, end: np.ndarray) -> "Rollouts":
+    def _take(self, episodes: np.ndarray, begin: np.ndarray, end: np.ndarray) -> Rollouts:
         """Steps `begin` to `end` of each of `episodes`."""
         first, lengths = self.starts[episodes] + begin, end - begin
         steps = ranges(first, lengths)
@@ -141,9 +150,9 @@ class Rollouts:
         write_folder(self, path, {}, overwrite)
 
     @classmethod
-    def load(cls, path: PathLike) -> "Rollouts":
+    def load(cls, path: PathLike) -> Rollouts:
         """Read a folder that `save`, `collect` or `train` wrote, even if that was killed."""
-        from worldmodel.data.recording import with_log
+        from worldmodel.data.collecting.recording import with_log
 
         rollouts, header = read_folder(path)
         if not header.get("logging"):
@@ -163,7 +172,7 @@ class Rollouts:
         *,
         observation_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
-    ) -> "Rollouts":
+    ) -> Rollouts:
         """Rollouts from one array per episode: T+1 observations, and T of the others.
 
         Each argument is a list of episodes, a stacked array, or the array of one record. `actions`
@@ -190,7 +199,7 @@ class Rollouts:
         observations: Sequence[str] | None = None,
         actions: Sequence[str] | None = None,
         **options: Any,
-    ) -> "Rollouts":
+    ) -> Rollouts:
         """Rollouts from CSV, TSV or Parquet files: a row holds an observation and the action on it.
 
         `observations` and `actions` name columns, as do the options `reward`, `episode`,
@@ -198,12 +207,12 @@ class Rollouts:
         `observation_space` and `action_space`. Missing values and gaps in time split a record,
         with a `DataWarning`. `from_csv(other, **rollouts.table)` reads another file the same way.
         """
-        from worldmodel.data.tables import read_tables
+        from worldmodel.data.tables.reading import read_tables
 
         return read_tables(paths, {"observations": observations, "actions": actions, **options})
 
     @classmethod
-    def from_minari(cls, dataset: Any, action_space: spaces.Space | None = None) -> "Rollouts":
+    def from_minari(cls, dataset: Any, action_space: spaces.Space | None = None) -> Rollouts:
         """Rollouts from a local Minari id, a data set's folder or a `MinariDataset`.
 
         `action_space` replaces the stored one, which is needed if that is unbounded.

@@ -5,15 +5,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
+from worldmodel.common.storage import PathLike
 from worldmodel.data.minari_datasets import DATASET_ID, data_folder
-from worldmodel.data.records import as_paths
-from worldmodel.data.replays import Replay, read_action_log, replay_rollouts
 from worldmodel.data.rollouts import Rollouts, concatenate
 from worldmodel.data.spaces import Codec
-from worldmodel.data.table_files import PARQUET
-from worldmodel.errors import InputError
-from worldmodel.storage import PathLike
+from worldmodel.data.tables.action_logs import ActionLog, read_action_log, replay_rollouts
+from worldmodel.data.tables.files import PARQUET
+from worldmodel.data.tables.records import as_paths
 
 
 def open_data(sources: PathLike | Sequence[PathLike], **table: Any) -> Rollouts:
@@ -39,7 +39,7 @@ def open_replays(
     observation_codec: Codec,
     action_codec: Codec,
     **table: Any,
-) -> list[Replay]:
+) -> list[ActionLog]:
     """The same sources as records to predict. Tables need only `context` rows of observations."""
     found = _identify(sources)
     if all(kind == "table" for kind, _ in found):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from worldmodel.common.errors import InputError
 from worldmodel.data.space_json import space_from_json, space_to_json
-from worldmodel.errors import InputError
 
 MAX_COLUMNS = 4096
 NO_ACTIONS = spaces.Box(0.0, 0.0, (0,), np.float32)
@@ -146,7 +146,7 @@ class Codec:
             packed[..., column] = flat[..., start:stop].argmax(-1) + self.packed_low[column]
         return packed
 
-    def require_like(self, data: "Codec") -> None:
+    def require_like(self, data: Codec) -> None:
         """Refuse data whose columns are not those of this codec, which is a model's."""
         # A Box's bounds and type may differ: in a table they are only what that file reached.
         if self._layout() != data._layout():
@@ -171,7 +171,7 @@ class Codec:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Codec":
+    def from_json(cls, data: dict[str, Any]) -> Codec:
         try:
             codec = cls(space_from_json(data["space"]), data["elements"], data["role"])
             codec.names = cls(codec.space, data["names"]).names
@@ -288,3 +288,6 @@ def _nest(space: spaces.Space, parts: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(_nest(part, parts) for part in space)
     return next(parts)
+
+
+NO_DISTURBANCES = Codec(NO_ACTIONS, role="disturbance")

@@ -16,14 +16,14 @@ class Edge(nn.Module):
     @torch.no_grad()
     def __init__(self, model: WorldModel, dynamics: Dynamics, precision: torch.dtype) -> None:
         super().__init__()
-        frame = model.frame
+        preprocessor = model.preprocessor
         self.network, self.dynamics = model.network, dynamics
         self.observations = Columns(model.observation_codec)
         self.actions = Columns(model.action_codec)
         self.precision = precision
-        self.scales = frame.scales.converted(partial(torch.tensor, dtype=precision))
-        self._backcast = frame.floats(frame.backcast)
-        history, core = model.starts.cold(frame, self.dynamics)
+        self.scales = preprocessor.scales.converted(partial(torch.tensor, dtype=precision))
+        self._backcast = preprocessor.floats(preprocessor.backcast)
+        history, core = model.starts.cold(preprocessor, self.dynamics)
         self._core_shape = core[:, 0].shape
         self.history_size = history.shape[-1]
         self.state_size = self.history_size + core[:, 0].numel()

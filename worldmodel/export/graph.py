@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from worldmodel import storage
-from worldmodel.errors import InputError
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
 from worldmodel.model.model import WorldModel
 
 OPSET = 18

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from worldmodel.errors import InputError
+from worldmodel.common.errors import InputError
+from worldmodel.common.storage import PathLike
 from worldmodel.export.columns import Columns
 from worldmodel.export.edge import Edge
 from worldmodel.export.graph import write_graph
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import State
-from worldmodel.storage import PathLike
 
 
 class _Step(nn.Module):
@@ -21,7 +21,9 @@ class _Step(nn.Module):
         super().__init__()
         columns, size = Columns(model.observation_codec), model.network.size
         self.edge, self._run = Edge(model, model.dynamics(), columns.dtype), model.run
-        self._per_change = columns.constant(model.frame.scales.normalise_change(np.ones(size)))
+        self._per_change = columns.constant(
+            model.preprocessor.scales.normalise_change(np.ones(size))
+        )
         self._sizes = [1, size, self.edge.state_size]
         self.blank = torch.zeros(2, sum(self._sizes), dtype=columns.dtype)
         optional = {

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
+from worldmodel.common.storage import PathLike
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.errors import InputError
-from worldmodel.fitting.descent import Descent, Progress
-from worldmodel.storage import PathLike
+from worldmodel.fitting.trainer import Progress, Trainer
 
 _KIND = "checkpoint"
 
@@ -36,7 +36,7 @@ class Checkpoint:
         self.budgets = [int(updates)]
         """The total updates by the end of each pass. A larger budget adds a pass."""
         self.stage = 0
-        self._descent: dict[str, Any] | None = None
+        self._trainer: dict[str, Any] | None = None
         self._arrays: dict[str, np.ndarray] = {}
         if self.path is None:
             if resume:
@@ -52,24 +52,24 @@ class Checkpoint:
         if self._arrays:
             self._fill("network", _tensors(network))
 
-    def restore(self, network: nn.Module, descent: Descent) -> None:
+    def restore(self, network: nn.Module, trainer: Trainer) -> None:
         """Bring the stage that was interrupted to where it was, whatever its set-up changed."""
-        stored, self._descent = self._descent, None
+        stored, self._trainer = self._trainer, None
         if stored is not None:
             self.restore_network(network)
-            self._fill("descent", descent.state())
-            descent.progress = Progress(**stored["progress"])
-            descent.objective.rng.bit_generator.state = stored["rng"]
+            self._fill("descent", trainer.state())
+            trainer.progress = Progress(**stored["progress"])
+            trainer.objective.rng.bit_generator.state = stored["rng"]
 
-    def save(self, network: nn.Module, descent: Descent | None = None) -> None:
-        """Store a stage under way, or without `descent` the start of one."""
+    def save(self, network: nn.Module, trainer: Trainer | None = None) -> None:
+        """Store a stage under way, or without `trainer` the start of one."""
         if self.path is None or not all(p.isfinite().all() for p in network.parameters()):
             return
-        groups = {"network": _tensors(network), "descent": descent.state() if descent else []}
+        groups = {"network": _tensors(network), "descent": trainer.state() if trainer else []}
         header = {name: getattr(self, name) for name in ("settings", "seed", "budgets", "stage")}
-        header["descent"] = descent and {
-            "progress": asdict(descent.progress),
-            "rng": descent.objective.rng.bit_generator.state,
+        header["descent"] = trainer and {
+            "progress": asdict(trainer.progress),
+            "rng": trainer.objective.rng.bit_generator.state,
         }
         arrays = {
             f"{group}.{number}": tensor.numpy(force=True)
@@ -81,7 +81,7 @@ class Checkpoint:
     def _read(self, path: Path, updates: int) -> None:
         header, self._arrays = storage.read(path, _KIND)
         self.seed, self.budgets, self.stage = header["seed"], header["budgets"], header["stage"]
-        self._descent, budget = header["descent"], self.budgets[-1]
+        self._trainer, budget = header["descent"], self.budgets[-1]
         storage.require_same(
             path.parent,
             header["settings"] | {"updates": budget},
@@ -99,7 +99,7 @@ class Checkpoint:
 def fingerprint(rollouts: Rollouts) -> str:
     """A hash of all that a fit reads."""
     digest = hashlib.sha256()
-    for name in ("lengths", "flat_observations", "flat_actions", "flat_rewards", "terminated"):
+    for name in ("lengths", "flat_observations", "flat_inputs", "flat_rewards", "terminated"):
         if (array := getattr(rollouts, name)) is not None:
             digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

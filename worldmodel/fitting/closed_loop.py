@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldmodel.fitting.descent import Objective
+from worldmodel.common.randomness import torch_generator
+from worldmodel.fitting.dataset import Dataset, Windows, stretch
 from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.losses import calibration, density_loss, log_error, outcome_loss
-from worldmodel.fitting.record import Record, Windows, stretch
-from worldmodel.model.frame import Frame
+from worldmodel.fitting.trainer import Objective
 from worldmodel.model.network import Dynamics, Network, State, time_major
+from worldmodel.model.preprocessor import Preprocessor
 from worldmodel.model.trace import Trace
-from worldmodel.randomness import torch_generator
 
 _STREAMS_PER_ROW = 8
 _VALIDATION_WINDOWS = 32
@@ -29,29 +29,40 @@ class ClosedLoop(Objective):
     def __init__(
         self,
         network: Network,
-        frame: Frame,
-        record: Record,
+        preprocessor: Preprocessor,
+        dataset: Dataset,
         settings: FitSettings,
         rng: np.random.Generator,
     ) -> None:
-        self.network, self.frame, self.record, self.rng = network, frame, record, rng
-        length, batch, context = record.usual_length(), settings.batch, settings.context
+        self.network, self.preprocessor, self.dataset, self.rng = (
+            network,
+            preprocessor,
+            dataset,
+            rng,
+        )
+        length, batch, context = dataset.usual_length(), settings.batch, settings.context
         self.batch, self.context = batch, min(context, max(length // 4, 1))
         self.horizon = min(settings.horizon, length - self.context + 1)
-        self.positions = rng.integers(record.steps, size=batch * _STREAMS_PER_ROW)
+        self.positions = rng.integers(dataset.steps, size=batch * _STREAMS_PER_ROW)
         self.ages = np.zeros_like(self.positions)
         with torch.no_grad():
-            cold = record.windows(frame, self.positions, 0, self.ages).sequences.history[:, 0]
+            cold = dataset.windows(preprocessor, self.positions, 0, self.ages).sequences.history[
+                :, 0
+            ]
             self.carried = Dynamics(network).start(cold).core.clone()
 
-        self.warm_up = min(frame.lags + 2 * context, max(length // 4, frame.lags + 1), length)
-        pool = rng.integers(record.steps, size=100 * _VALIDATION_WINDOWS)
+        self.warm_up = min(
+            preprocessor.lags + 2 * context, max(length // 4, preprocessor.lags + 1), length
+        )
+        pool = rng.integers(dataset.steps, size=100 * _VALIDATION_WINDOWS)
         held = np.concatenate(
-            [pool[own][:_VALIDATION_WINDOWS] for own in record.validates_on(pool)]
+            [pool[own][:_VALIDATION_WINDOWS] for own in dataset.validates_on(pool)]
         )
         back = self.warm_up - 1 + rng.integers(self.horizon, size=len(held))
-        first = held - np.minimum(back, record.age(held))
-        self.validation = record.windows(frame, first, self.warm_up + self.horizon - 1, 0 * first)
+        first = held - np.minimum(back, dataset.age(held))
+        self.validation = dataset.windows(
+            preprocessor, first, self.warm_up + self.horizon - 1, 0 * first
+        )
 
     def state(self) -> list[Tensor]:
         return [torch.from_numpy(self.positions), torch.from_numpy(self.ages), self.carried]
@@ -63,22 +74,24 @@ class ClosedLoop(Objective):
         context = int(self.rng.integers(self.context)) + 1 if short else self.context
         rows = self.rng.choice(len(self.positions), self.batch, replace=False)
         ages = self.ages[rows]
-        windows = self.record.windows(self.frame, self.positions[rows], context + horizon - 1, ages)
+        windows = self.dataset.windows(
+            self.preprocessor, self.positions[rows], context + horizon - 1, ages
+        )
         seen = windows.sequences.between(0, context)
 
         dynamics = Dynamics(self.network)
-        fresh = torch.from_numpy(np.flatnonzero(ages == 0)).to(self.frame.device)
+        fresh = torch.from_numpy(np.flatnonzero(ages == 0)).to(self.preprocessor.device)
         cold = dynamics.start(seen.history[fresh, 0]).core
         trace, inputs, states = dynamics.observe(
             seen, self.carried[:, rows].index_copy(1, fresh, cold)
         )
         self._move_on(rows, context, states[-1].detach())
 
-        usable = self.frame.floats(
-            self.record.trains_on(windows.steps) & windows.valid
+        usable = self.preprocessor.floats(
+            self.dataset.trains_on(windows.steps) & windows.valid
         )  # (E, B, T)
-        warm = self.frame.floats(
-            ages[:, None] + np.arange(context) >= self.frame.lags
+        warm = self.preprocessor.floats(
+            ages[:, None] + np.arange(context) >= self.preprocessor.lags
         )  # (B, context)
         weights = usable[..., :context].mT.flatten(1)
         change, moves = time_major(seen.change), self.network.moves
@@ -86,7 +99,7 @@ class ClosedLoop(Objective):
         groups = _split(weights, time_major(warm))
         loss = log_error(errors.unsqueeze(2), groups.unsqueeze(-1), moves)
         loss = loss + density_loss(dynamics, trace, change, weights)
-        outcomes = self.record.outcomes(self.frame, windows.steps[:, :context].T.ravel())
+        outcomes = self.dataset.outcomes(self.preprocessor, windows.steps[:, :context].T.ravel())
         loss = loss + outcome_loss(dynamics, trace, change, *outcomes, weights)
         if horizon > 1:
             drift = self._drift(dynamics, windows, context, trace, states[-1])
@@ -102,9 +115,11 @@ class ClosedLoop(Objective):
     def score(self) -> Tensor:
         windows, context, moves = self.validation, self.warm_up, self.network.moves
         dynamics = Dynamics(self.network)
-        usable = self.frame.floats(self.record.validates_on(windows.steps) & windows.valid)
+        usable = self.preprocessor.floats(self.dataset.validates_on(windows.steps) & windows.valid)
         trace, _, states = dynamics.observe(windows.sequences)
-        settled = usable * self.frame.floats(np.arange(usable.shape[-1]) >= self.frame.lags)
+        settled = usable * self.preprocessor.floats(
+            np.arange(usable.shape[-1]) >= self.preprocessor.lags
+        )
         weights, change = settled.mT.flatten(1), time_major(windows.sequences.change)
         score = log_error((trace.mean - change).unsqueeze(2), weights[:, None, :, None], moves)
         rows = weights.argsort(dim=1, descending=True, stable=True)[:, :_DENSITY_CHECK_STEPS]
@@ -130,13 +145,13 @@ class ClosedLoop(Objective):
 
     def _move_on(self, rows: np.ndarray, steps: int, core: Tensor) -> None:
         """Advance the streams. One that reaches its episode's end begins the next episode."""
-        record = self.record
+        dataset = self.dataset
         self.carried[:, rows] = core.nan_to_num(0, 0, 0)
-        end = record.ends[record.episode(self.positions[rows])]
+        end = dataset.ends[dataset.episode(self.positions[rows])]
         position = np.minimum(self.positions[rows] + steps, end)
-        jumps = self.rng.random(len(rows)) < steps / stretch(self.frame.lags)
-        elsewhere = self.rng.integers(record.steps, size=len(rows))
-        self.positions[rows] = np.where(jumps, elsewhere, position % record.steps)
+        jumps = self.rng.random(len(rows)) < steps / stretch(self.preprocessor.lags)
+        elsewhere = self.rng.integers(dataset.steps, size=len(rows))
+        self.positions[rows] = np.where(jumps, elsewhere, position % dataset.steps)
         self.ages[rows] = np.where(jumps | (position == end), 0, self.ages[rows] + steps)
 
 

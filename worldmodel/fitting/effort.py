@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.errors import InputError
+from worldmodel.common.errors import InputError
+from worldmodel.common.settings import require_choice, require_count, require_number
 from worldmodel.model.network import Architecture
-from worldmodel.settings import require_choice, require_count, require_number
 
 
 @dataclass(frozen=True)

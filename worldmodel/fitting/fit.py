@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.devices import Device, require_device, threads_for
+from worldmodel.common.errors import InputError
+from worldmodel.common.settings import require_count
+from worldmodel.common.storage import PathLike
 from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.devices import Device, require_device, threads_for
-from worldmodel.errors import InputError
 from worldmodel.fitting.checkpoint import Checkpoint, fingerprint
+from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.effort import resolve
 from worldmodel.fitting.initial import begin, carry_over
 from worldmodel.fitting.lags import choose_lags
 from worldmodel.fitting.measure import measure_scales, slow_time
 from worldmodel.fitting.monitor import monitor
-from worldmodel.fitting.record import Record
 from worldmodel.fitting.stages import train
 from worldmodel.model.model import WorldModel
 from worldmodel.model.starts import Starts
-from worldmodel.settings import require_count
-from worldmodel.storage import PathLike
 
 _START_STEPS = 8192
 _FIRST_OBSERVATIONS = 1024
@@ -78,37 +78,38 @@ def fit(
     with lock, threads_for(architecture.members * training.batch):
         state = Checkpoint(checkpoint, resume, fixed, budget)
         rng = np.random.default_rng(state.seed)
-        record = Record(rollouts, architecture.members, training.holdout)
-        scales = measure_scales(record)
+        dataset = Dataset(rollouts, architecture.members, training.holdout)
+        scales = measure_scales(dataset)
         if architecture.lags is None:
-            architecture = replace(architecture, lags=choose_lags(record, scales, rng))
-        carried = warm_start and carry_over(warm_start, record, scales, core, architecture, rng)
-        frame, network = carried or begin(record, scales, core, architecture, slow, rng)
-        frame, network = replace(frame, device=device), network.to(device)
+            architecture = replace(architecture, lags=choose_lags(dataset, scales, rng))
+        carried = warm_start and carry_over(warm_start, dataset, scales, core, architecture, rng)
+        preprocessor, network = carried or begin(dataset, scales, core, architecture, slow, rng)
+        preprocessor, network = replace(preprocessor, device=device), network.to(device)
         shown = partial(monitor, progress=progress, log_dir=log_dir)
-        train(network, frame, record, training, not carried, state, shown)
+        train(network, preprocessor, dataset, training, not carried, state, shown)
 
     return WorldModel(
         observation_codec=rollouts.observation_codec,
         action_codec=rollouts.action_codec,
         core=core,
         architecture=architecture,
-        frame=frame,
+        preprocessor=preprocessor,
         network=network,
-        starts=_sample_starts(record, frame.lags, rng),
+        starts=_sample_starts(dataset, preprocessor.lags, rng),
         episode_length=_episode_length(rollouts),
-        terminates=record.terminates,
+        terminates=dataset.terminates,
         table=rollouts.table,
+        disturbance_codec=rollouts.disturbance_codec,
     )
 
 
-def _sample_starts(record: Record, lags: int, rng: np.random.Generator) -> Starts:
-    first, length = record.tiles(lags, _START_STEPS, rng, notable=16)
-    offsets, age = np.arange(length), record.age(first)[:, None]
-    real = first[:, None] + offsets < record.ends[record.episode(first)][:, None]
+def _sample_starts(dataset: Dataset, lags: int, rng: np.random.Generator) -> Starts:
+    first, length = dataset.tiles(lags, _START_STEPS, rng, notable=16)
+    offsets, age = np.arange(length), dataset.age(first)[:, None]
+    real = first[:, None] + offsets < dataset.ends[dataset.episode(first)][:, None]
     usable = real & ((age == 0) | (offsets >= min(lags + 4 * (lags > 0), length - 1)))
-    episodes = rng.permutation(record.starts)[:_FIRST_OBSERVATIONS]
-    return Starts(*record.raw(first, length), usable, record.raw(episodes, 0)[0][:, 0])
+    episodes = rng.permutation(dataset.starts)[:_FIRST_OBSERVATIONS]
+    return Starts(*dataset.raw(first, length), usable, dataset.raw(episodes, 0)[0][:, 0])
 
 
 def _episode_length(rollouts: Rollouts) -> int:

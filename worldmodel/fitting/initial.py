@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from worldmodel.common.errors import InputError
+from worldmodel.common.randomness import torch_generator
 from worldmodel.cores import CoreSettings
-from worldmodel.errors import InputError
+from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.experts import Experts, fit_experts
 from worldmodel.fitting.linear import Rows, least_squares, sample_rows
-from worldmodel.fitting.record import Record
 from worldmodel.model.density import DensityHead
-from worldmodel.model.frame import Frame, history_size
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Architecture, Network
+from worldmodel.model.preprocessor import Preprocessor, history_size
 from worldmodel.model.scales import Scales
-from worldmodel.randomness import torch_generator
 
 _MAX_BACKCAST_ENTRIES = 10**8
 _LEAST_RESIDUAL = 1e-3
@@ -24,33 +24,33 @@ _LEAST_RESIDUAL = 1e-3
 
 @torch.no_grad()
 def begin(
-    record: Record,
+    dataset: Dataset,
     scales: Scales,
     core: CoreSettings,
     architecture: Architecture,
     slow_time: int,
     rng: np.random.Generator,
-) -> tuple[Frame, Network]:
+) -> tuple[Preprocessor, Network]:
     """A new network. Each member predicts as the linear model of its own training steps does."""
     size, actions, lags = len(scales.centre), len(scales.action_centre), architecture.lags or 0
     edges = [history_size(size, actions, count) for count in range(lags + 1)]
     if lags * edges[-1] ** 2 > _MAX_BACKCAST_ENTRIES:
         raise InputError(f"lags={lags} is too many for {size + actions} columns. Use fewer lags.")
     smoothing = min(slow_time // 4, 32) if slow_time >= 32 else 1
-    rows = sample_rows(record, scales, lags, rng, run=25 * smoothing)
+    rows = sample_rows(dataset, scales, lags, rng, run=25 * smoothing)
     mean = rows.features.mean(0)
     covariance = (rows.features - mean).T @ (rows.features - mean) / len(rows.steps)
-    frame = Frame(scales, _backcast(mean, covariance, edges))
-    network = Network(frame, core, architecture, torch_generator(rng))
-    network.whitening[:] = frame.floats(_whitening(covariance, edges))
+    preprocessor = Preprocessor(scales, _backcast(mean, covariance, edges))
+    network = Network(preprocessor, core, architecture, torch_generator(rng))
+    network.whitening[:] = preprocessor.floats(_whitening(covariance, edges))
 
-    trained = [own | ~own.any() for own in record.trains_on(rows.steps)]
+    trained = [own | ~own.any() for own in dataset.trains_on(rows.steps)]
     linear = np.stack(
         [least_squares(rows.features[own], rows.change[own], smoothing) for own in trained]
     )
     if architecture.bypass:
-        network.linear[:] = frame.floats(linear)
-        network.residual[:] = _residual(network, frame, rows)
+        network.linear[:] = preprocessor.floats(linear)
+        network.residual[:] = _residual(network, preprocessor, rows)
 
     # Experts read the present alone, unless they do far better with the linear model's use of lags.
     shared, count = linear.mean(0), architecture.components - 1
@@ -60,39 +60,46 @@ def begin(
         lagged = _experts(rows, np.c_[present, shared], count)
         experts = lagged if lagged.log_scale < experts.log_scale - 0.25 else experts
     _seat(network.density, experts, shared, network.residual)
-    return frame, network
+    return preprocessor, network
 
 
 @torch.no_grad()
 def carry_over(
     model: WorldModel,
-    record: Record,
+    dataset: Dataset,
     scales: Scales,
     core: CoreSettings,
     architecture: Architecture,
     rng: np.random.Generator,
-) -> tuple[Frame, Network] | None:
+) -> tuple[Preprocessor, Network] | None:
     """A copy of the model's network with the new data's limits, or None if it no longer suits."""
-    old = model.frame.scales
+    old = model.preprocessor.scales
     if (model.core, model.architecture) != (core, architecture) or not old.resembles(scales):
         return None
     reward = np.r_[old.reward[:2], scales.reward[2:]]
     kept = replace(old, low=scales.low, high=scales.high, reward=reward)
-    frame, network = Frame(kept, model.frame.backcast), copy.deepcopy(model.network).cpu()
-    network.use(frame)
+    preprocessor, network = (
+        Preprocessor(kept, model.preprocessor.backcast),
+        copy.deepcopy(model.network).cpu(),
+    )
+    network.use(preprocessor)
     # New data may need larger corrections. Change their unit, and leave the prediction as it is.
-    rows = sample_rows(record, kept, frame.lags, rng)
-    residual = _residual(network, frame, rows).maximum(network.residual)
+    rows = sample_rows(dataset, kept, preprocessor.lags, rng)
+    residual = _residual(network, preprocessor, rows).maximum(network.residual)
     for layer in (network.skip, network.out):
         layer.weight.mul_(network.residual / residual)
     network.residual[:] = residual
-    return frame, network
+    return preprocessor, network
 
 
-def _residual(network: Network, frame: Frame, rows: Rows) -> torch.Tensor:
+def _residual(network: Network, preprocessor: Preprocessor, rows: Rows) -> torch.Tensor:
     """The size of the linear model's error in each column."""
     linear = network.linear.mean(0)
-    errors = frame.floats(rows.features) @ linear[:-1] + linear[-1] - frame.floats(rows.change)
+    errors = (
+        preprocessor.floats(rows.features) @ linear[:-1]
+        + linear[-1]
+        - preprocessor.floats(rows.change)
+    )
     return errors.square().mean(0).sqrt().clamp(min=_LEAST_RESIDUAL)
 
 
@@ -107,7 +114,7 @@ def _whitening(covariance: np.ndarray, edges: list[int]) -> np.ndarray:
 
 
 def _backcast(mean: np.ndarray, covariance: np.ndarray, edges: list[int]) -> np.ndarray:
-    """See `Frame.backcast`."""
+    """See `Preprocessor.backcast`."""
     width = edges[-1]
     backcast = np.zeros((len(edges) - 1, width + 1, width))
     for count, (fill, known) in enumerate(zip(backcast, edges, strict=False)):

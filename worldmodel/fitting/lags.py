@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.linear import sample_rows
-from worldmodel.fitting.record import Record
-from worldmodel.model.frame import history_size
+from worldmodel.model.preprocessor import history_size
 from worldmodel.model.scales import Scales
 
 _CANDIDATES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -14,7 +14,7 @@ _PRICE = 8
 """A feature costs a network about this many times what it costs a regression."""
 
 
-def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int:
+def choose_lags(dataset: Dataset, scales: Scales, rng: np.random.Generator) -> int:
     """The fewest lags that predict the next step about as well as any number does.
 
     Each candidate is scored by a regression on its lags and on random nonlinear features of the
@@ -24,12 +24,12 @@ def choose_lags(record: Record, scales: Scales, rng: np.random.Generator) -> int
     candidates = [
         lags
         for lags in _CANDIDATES
-        if lags <= record.usual_length() // 2
-        and history_size(size, actions, lags) <= min(_MAX_AUTOMATIC_FEATURES, record.steps // 8)
+        if lags <= dataset.usual_length() // 2
+        and history_size(size, actions, lags) <= min(_MAX_AUTOMATIC_FEATURES, dataset.steps // 8)
     ]
     if len(candidates) < 2 or not scales.moves.any():
         return 0
-    rows = sample_rows(record, scales, candidates[-1], rng)
+    rows = sample_rows(dataset, scales, candidates[-1], rng)
     history, action = np.split(rows.features, [rows.features.shape[1] - actions], axis=1)
     change = rows.change[:, scales.moves]
 

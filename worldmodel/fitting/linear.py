@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worldmodel.errors import InputError
-from worldmodel.fitting.pieces import pieces
-from worldmodel.fitting.record import Record
-from worldmodel.model.frame import history_size, stack_lags
+from worldmodel.common.errors import InputError
+from worldmodel.common.pieces import pieces
+from worldmodel.fitting.dataset import Dataset
+from worldmodel.model.preprocessor import history_size, stack_lags
 from worldmodel.model.scales import Scales
 
 _MAX_ROWS = 20_000
@@ -23,10 +23,10 @@ class Rows(NamedTuple):
 
 
 def sample_rows(
-    record: Record, scales: Scales, lags: int, rng: np.random.Generator, run: int = 25
+    dataset: Dataset, scales: Scales, lags: int, rng: np.random.Generator, run: int = 25
 ) -> Rows:
     """Steps that have `lags` steps before them: all, or a sample, in runs of `run` in a row."""
-    usable = np.maximum(record.rollouts.lengths - lags, 0)
+    usable = np.maximum(dataset.rollouts.lengths - lags, 0)
     ends = np.cumsum(usable)
     if not ends[-1]:
         raise InputError(f"No episode is longer than lags={lags}. Use fewer lags.")
@@ -35,12 +35,12 @@ def sample_rows(
     picked = (first[:, None] + np.arange(run)).ravel()
     picked = picked[picked < ends[-1]]
     episode = np.searchsorted(ends, picked, side="right")
-    steps = record.ends[episode] - (ends[episode] - picked)
+    steps = dataset.ends[episode] - (ends[episode] - picked)
     size, actions = len(scales.centre), len(scales.action_centre)
     features = np.empty((len(steps), history_size(size, actions, lags) + actions))
     changes = np.empty((len(steps), size))
     for own in pieces(len(steps), _PIECE_ROWS):
-        history, action, change = stack_lags(scales, lags, *record.raw(steps[own], 1, lags))
+        history, action, change = stack_lags(scales, lags, *dataset.raw(steps[own], 1, lags))
         features[own], changes[own] = np.c_[history[:, 0], action[:, 0]], change[:, 0]
     return Rows(features, changes, steps)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from worldmodel.fitting.pieces import pieces
+from worldmodel.common.pieces import pieces
 from worldmodel.model.network import Dynamics
 from worldmodel.model.trace import Trace
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from worldmodel.common.pieces import pieces
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.fitting.pieces import pieces
-from worldmodel.fitting.record import Record
+from worldmodel.fitting.dataset import Dataset
 from worldmodel.model.scales import Scales
 
 BOX_MARGIN = 10
@@ -16,17 +16,17 @@ _MAX_PEAK = 50
 """No scale is below a column's peak over this, so a rare spike can't swamp the network."""
 
 
-def measure_scales(record: Record) -> Scales:
+def measure_scales(dataset: Dataset) -> Scales:
     """The centre, spread, typical change and output box of each column."""
-    rollouts = record.rollouts
+    rollouts = dataset.rollouts
     codec = rollouts.observation_codec
     centre, spread, least, most = _moments(rollouts.flat_observations)
-    change = _typical_change(record)
+    change = _typical_change(dataset)
     margin = np.where(change > 0, BOX_MARGIN * (most - least), np.inf)
     discrete = codec.integer.copy()
     for start, stop in codec.one_hot:
         discrete[start:stop] = True
-    action_centre, action_spread, _, _ = _moments(rollouts.flat_actions)
+    action_centre, action_spread, _, _ = _moments(rollouts.flat_inputs)
 
     reward = np.zeros(0)
     if rollouts.flat_rewards is not None:
@@ -81,17 +81,17 @@ def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.n
     return mean, np.where(most > least, spread, 1.0), least, most
 
 
-def _typical_change(record: Record) -> np.ndarray:
+def _typical_change(dataset: Dataset) -> np.ndarray:
     """The root mean square of each column's change over one step."""
-    observations = record.rollouts.flat_observations
+    observations = dataset.rollouts.flat_observations
     squares, peak = np.zeros((2, observations.shape[1]))
-    for own in _chunks(record.steps, observations.shape[1]):
+    for own in _chunks(dataset.steps, observations.shape[1]):
         steps = np.arange(own.start, own.stop)
-        rows = steps + record.episode(steps)
+        rows = steps + dataset.episode(steps)
         change = observations[rows + 1].astype(np.float64) - observations[rows]
         squares += np.square(change).sum(0)
         peak = np.maximum(peak, np.abs(change).max(0))
-    return np.maximum(np.sqrt(squares / record.steps), peak / _MAX_PEAK)
+    return np.maximum(np.sqrt(squares / dataset.steps), peak / _MAX_PEAK)
 
 
 def _chunks(rows: int, columns: int) -> list[slice]:

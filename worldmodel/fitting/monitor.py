@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from worldmodel.progress import progress_bar
-from worldmodel.storage import PathLike
+from worldmodel.common.progress import progress_bar
+from worldmodel.common.storage import PathLike
 
 Report = Callable[[int, float, float | None], None]
 """Told of each update's number and loss, and of the mean held-out score where one was taken."""

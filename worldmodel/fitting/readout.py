@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldmodel.fitting.descent import Objective
+from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.losses import calibration, density_loss, outcome_loss
-from worldmodel.fitting.record import Record
-from worldmodel.model.frame import Frame
+from worldmodel.fitting.trainer import Objective
 from worldmodel.model.network import Dynamics, Network, time_major
+from worldmodel.model.preprocessor import Preprocessor
 from worldmodel.model.trace import Trace
 
 _CACHED_STEPS = 30_000
@@ -30,18 +30,20 @@ class Cache(NamedTuple):
     change: Tensor  # (N, D)
     steps: np.ndarray  # (N,)
 
-    def take(self, rows: np.ndarray) -> "Cache":
+    def take(self, rows: np.ndarray) -> Cache:
         """Rows `(M,)`, or each member's own rows `(E, M)`."""
         index = torch.from_numpy(rows).to(self.change.device)
         return Cache(self.trace.own_rows(index), self.change[index], self.steps[rows])
 
 
 @torch.no_grad()
-def cache_traces(network: Network, frame: Frame, record: Record, rng: np.random.Generator) -> Cache:
+def cache_traces(
+    network: Network, preprocessor: Preprocessor, dataset: Dataset, rng: np.random.Generator
+) -> Cache:
     """All the steps, or a sample of them with the notable ones added."""
-    first, length = record.tiles(frame.lags, _CACHED_STEPS, rng, notable=128)
-    windows = record.windows(frame, first, length, 0 * first)
-    valid, traces, done = torch.from_numpy(windows.valid.T.flatten()).to(frame.device), [], 0
+    first, length = dataset.tiles(preprocessor.lags, _CACHED_STEPS, rng, notable=128)
+    windows = dataset.windows(preprocessor, first, length, 0 * first)
+    valid, traces, done = torch.from_numpy(windows.valid.T.flatten()).to(preprocessor.device), [], 0
     for _, trace, _ in Dynamics(network).observe_in_pieces(windows.sequences):
         rows = trace.mean.shape[1]
         traces.append(trace.rows(valid[done : done + rows].nonzero()[:, 0]))
@@ -54,14 +56,24 @@ class DensityReadout(Objective):
     """The likelihood of the next observation."""
 
     def __init__(
-        self, network: Network, frame: Frame, record: Record, cache: Cache, rng: np.random.Generator
+        self,
+        network: Network,
+        preprocessor: Preprocessor,
+        dataset: Dataset,
+        cache: Cache,
+        rng: np.random.Generator,
     ) -> None:
-        self.network, self.frame, self.record, self.cache = network, frame, record, cache
+        self.network, self.preprocessor, self.dataset, self.cache = (
+            network,
+            preprocessor,
+            dataset,
+            cache,
+        )
         self.rng = rng
-        held = record.validates_on(cache.steps)
+        held = dataset.validates_on(cache.steps)
         rows = np.argsort(~held, axis=1)[:, : max(held.sum(1).max(), 1)]
         self.held = cache.take(rows)
-        self.held_weights = frame.floats(np.take_along_axis(held, rows, 1))
+        self.held_weights = preprocessor.floats(np.take_along_axis(held, rows, 1))
         self._revive()
 
     @torch.no_grad()
@@ -87,7 +99,7 @@ class DensityReadout(Objective):
         trace, change, steps = self.cache.take(
             self.rng.integers(len(self.cache.steps), size=_BATCH)
         )
-        weights = self.frame.floats(self.record.trains_on(steps))
+        weights = self.preprocessor.floats(self.dataset.trains_on(steps))
         return density_loss(Dynamics(self.network), trace, change, weights).sum()
 
     def score(self) -> Tensor:
@@ -111,25 +123,35 @@ class OutcomeReadout(Objective):
     """
 
     def __init__(
-        self, network: Network, frame: Frame, record: Record, cache: Cache, rng: np.random.Generator
+        self,
+        network: Network,
+        preprocessor: Preprocessor,
+        dataset: Dataset,
+        cache: Cache,
+        rng: np.random.Generator,
     ) -> None:
-        self.network, self.frame, self.record, self.cache = network, frame, record, cache
+        self.network, self.preprocessor, self.dataset, self.cache = (
+            network,
+            preprocessor,
+            dataset,
+            cache,
+        )
         self.rng = rng
-        notable, share = record.notable[cache.steps], record.notable.mean()
+        notable, share = dataset.notable[cache.steps], dataset.notable.mean()
         strata = (~notable, _BATCH, 1 - share), (notable, _NOTABLE_BATCH, share)
         self.strata = [(np.flatnonzero(own), n, part) for own, n, part in strata if own.any()]
 
         rows, weights = self._join([own for own, _, _ in self.strata])
-        held = record.validates_on(cache.steps[rows])
+        held = dataset.validates_on(cache.steps[rows])
         # A scarce step stands for itself alone, and a held-out one for the other folds too.
-        weights = weights * np.where(record.scarce[cache.steps[rows]], held.mean(), held)
+        weights = weights * np.where(dataset.scarce[cache.steps[rows]], held.mean(), held)
         needed = weights.any(0) | (rows == rows[0])
         self.held, self.held_weights = cache.take(rows[needed]), weights[:, needed]
 
     def loss(self, progress: float) -> Tensor:
         rows, weights = self._join([self.rng.choice(own, count) for own, count, _ in self.strata])
         batch = self.cache.take(rows)
-        return self._loss(batch, self.record.trains_on(batch.steps) * weights).sum()
+        return self._loss(batch, self.dataset.trains_on(batch.steps) * weights).sum()
 
     def score(self) -> Tensor:
         return self._loss(self.held, self.held_weights)
@@ -142,8 +164,8 @@ class OutcomeReadout(Objective):
         return np.concatenate(samples), np.repeat(shares, [len(rows) for rows in samples])
 
     def _loss(self, batch: Cache, weights: np.ndarray) -> Tensor:
-        outcomes = self.record.outcomes(self.frame, batch.steps)
+        outcomes = self.dataset.outcomes(self.preprocessor, batch.steps)
         dynamics = Dynamics(self.network)
         return outcome_loss(
-            dynamics, batch.trace, batch.change, *outcomes, self.frame.floats(weights)
+            dynamics, batch.trace, batch.change, *outcomes, self.preprocessor.floats(weights)
         )

@@ -10,21 +10,21 @@ import numpy as np
 
 from worldmodel.fitting.checkpoint import Checkpoint
 from worldmodel.fitting.closed_loop import ClosedLoop
-from worldmodel.fitting.descent import Descent
+from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.monitor import Report
 from worldmodel.fitting.readout import Cache, DensityReadout, OutcomeReadout, cache_traces
-from worldmodel.fitting.record import Record
-from worldmodel.model.frame import Frame
+from worldmodel.fitting.trainer import Trainer
 from worldmodel.model.network import Network
+from worldmodel.model.preprocessor import Preprocessor
 
 _READOUT_UPDATES = 1000
 
 
 def train(
     network: Network,
-    frame: Frame,
-    record: Record,
+    preprocessor: Preprocessor,
+    dataset: Dataset,
     settings: FitSettings,
     fresh: bool,
     checkpoint: Checkpoint,
@@ -36,35 +36,37 @@ def train(
     def traces(number: int) -> Cache:
         """What the dynamics of pass `number` make of the data, for both of its readouts."""
         rng = np.random.default_rng([checkpoint.seed, 2, number])
-        return cache_traces(network, frame, record, rng)
+        return cache_traces(network, preprocessor, dataset, rng)
 
-    def prepare(name: str, updates: int, rng: np.random.Generator) -> Descent:
+    def prepare(name: str, updates: int, rng: np.random.Generator) -> Trainer:
         if name == "dynamics":
             network.density.widening.zero_()
-            network.outcome.usual_bonus.fill_(record.terminal_bonus(frame))
-            loop = ClosedLoop(network, frame, record, settings, rng)
-            return Descent(network, loop, replace(settings, updates=updates), fresh)
+            network.outcome.usual_bonus.fill_(dataset.terminal_bonus(preprocessor))
+            loop = ClosedLoop(network, preprocessor, dataset, settings, rng)
+            return Trainer(network, loop, replace(settings, updates=updates), fresh)
         brief = replace(settings, updates=min(updates // 3 + 1, _READOUT_UPDATES))
         readout = DensityReadout if name == "density" else OutcomeReadout
-        objective = readout(network, frame, record, traces(checkpoint.stage // len(names)), rng)
-        return Descent(getattr(network, name), objective, brief, keep_first=True)
+        objective = readout(
+            network, preprocessor, dataset, traces(checkpoint.stage // len(names)), rng
+        )
+        return Trainer(getattr(network, name), objective, brief, keep_first=True)
 
     names = ["dynamics", "density"]
-    if record.terminates or frame.scales.rewards_vary:
+    if dataset.terminates or preprocessor.scales.rewards_vary:
         names.append("outcome")
     stages = [(name, b - a) for a, b in pairwise([0, *checkpoint.budgets]) for name in names]
     checkpoint.restore_network(network)
     for name, updates in stages[checkpoint.stage :]:
-        descent = prepare(
+        trainer = prepare(
             name, updates, np.random.default_rng([checkpoint.seed, 1, checkpoint.stage])
         )
-        checkpoint.restore(network, descent)
-        with monitor(name, descent.settings.updates) as report:
-            while descent.progress.done < descent.progress.end:
-                loss, score = descent.update()
+        checkpoint.restore(network, trainer)
+        with monitor(name, trainer.settings.updates) as report:
+            while trainer.progress.done < trainer.progress.end:
+                loss, score = trainer.update()
                 if score is not None:
-                    checkpoint.save(network, descent)
-                report(descent.progress.done, loss, score)
-        descent.finish()
+                    checkpoint.save(network, trainer)
+                report(trainer.progress.done, loss, score)
+        trainer.finish()
         checkpoint.stage += 1
         checkpoint.save(network)

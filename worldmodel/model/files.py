@@ -2,26 +2,24 @@
 
 import json
 import math
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
+from worldmodel.common.settings import require_count
+from worldmodel.common.storage import PathLike
 from worldmodel.cores import CoreSettings, RouterCore
-from worldmodel.data.spaces import Codec
-from worldmodel.devices import Device
-from worldmodel.errors import InputError
-from worldmodel.model.frame import Frame, history_size
-from worldmodel.model.model import WorldModel
+from worldmodel.data.spaces import NO_DISTURBANCES, Codec
 from worldmodel.model.network import MAX_LAGS, Architecture, Network
+from worldmodel.model.preprocessor import Preprocessor, history_size
 from worldmodel.model.scales import Scales
 from worldmodel.model.starts import Starts
 from worldmodel.reports import json_text
-from worldmodel.settings import require_count
-from worldmodel.storage import PathLike
 
 _Arrays = dict[str, np.ndarray]
 
@@ -29,7 +27,28 @@ _FLAGS = ("scales.discrete", "starts.usable")
 _MAY_BE_INFINITE = ("scales.low", "scales.high")
 
 
-def save(model: WorldModel, path: PathLike, overwrite: bool) -> None:
+@dataclass(eq=False, repr=False)
+class Parts:
+    """All that a model consists of, and so all that is stored."""
+
+    observation_codec: Codec
+    action_codec: Codec
+    core: CoreSettings
+    architecture: Architecture
+    preprocessor: Preprocessor
+    network: Network
+    starts: Starts
+    episode_length: int
+    """How long an imagined episode lasts by default."""
+    terminates: bool
+    """Whether any episode in the data ended in a true termination."""
+    table: dict[str, Any] | None = None
+    """The options that read the data, if it came from a table."""
+    disturbance_codec: Codec = NO_DISTURBANCES
+    """Of the measured inputs that no policy chooses. The network reads them after the action."""
+
+
+def write_parts(model: Parts, path: PathLike, overwrite: bool) -> None:
     settings = {
         "core": {"kind": type(model.core).__name__, "settings": asdict(model.core)},
         "architecture": asdict(model.architecture),
@@ -39,28 +58,28 @@ def save(model: WorldModel, path: PathLike, overwrite: bool) -> None:
     header = {
         "observations": model.observation_codec.to_json(),
         "actions": model.action_codec.to_json(),
+        "disturbances": model.disturbance_codec.to_json(),
         **json.loads(json_text(settings)),  # settings may hold NumPy's numbers
         "table": model.table,
     }
     arrays = {
         f"network.{name}": value.numpy() for name, value in model.network.state_dict().items()
     }
-    for group, record in (("scales", model.frame.scales), ("starts", model.starts)):
+    for group, record in (("scales", model.preprocessor.scales), ("starts", model.starts)):
         arrays |= {f"{group}.{field.name}": getattr(record, field.name) for field in fields(record)}
-    arrays["backcast"] = model.frame.backcast
+    arrays["backcast"] = model.preprocessor.backcast
     if name := _not_finite(arrays):
         raise InputError(f"The model's {name} is not finite, so it is not saved. Fit it again.")
     storage.write(path, "model", header, arrays, overwrite)
 
 
-def load(path: PathLike, device: Device = "cpu") -> WorldModel:
-    """Open the model saved in the folder `path`. No stored code runs, and no name is imported."""
+def read_parts(path: PathLike) -> Parts:
     header, arrays = storage.read(path, "model")
     match header:
         case {"core": {"kind": str(kind)}} if kind not in CoreSettings.kinds:
             raise InputError(f"{path} has the custom core {kind!r}. Import that class, then load.")
     try:
-        model = _assemble(header, arrays)
+        return _assemble(header, arrays)
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         reason = (
             f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
@@ -68,41 +87,44 @@ def load(path: PathLike, device: Device = "cpu") -> WorldModel:
         raise InputError(
             f"{path} is damaged: {reason[:200].rstrip('.')}. Restore it or save it again."
         ) from error
-    return model.to(device)
 
 
-def _assemble(header: dict[str, Any], arrays: _Arrays) -> WorldModel:
+def _assemble(header: dict[str, Any], arrays: _Arrays) -> Parts:
     observations, actions = (Codec.from_json(header[key]) for key in ("observations", "actions"))
+    disturbances = Codec.from_json(header.get("disturbances", NO_DISTURBANCES.to_json()))
     core = CoreSettings.kinds[header["core"]["kind"]](**header["core"]["settings"])
     architecture = Architecture(**header["architecture"])
     require_count("episode_length", header["episode_length"], 1)
     if not isinstance(header["terminates"], bool) or not isinstance(header["table"], dict | None):
         raise TypeError("terminates or table has the wrong type")
-    _require_shapes(arrays, _data_shapes(arrays, observations.size, actions.size))
+    _require_shapes(
+        arrays, _data_shapes(arrays, observations.size, actions.size + disturbances.size)
+    )
     _require_values(arrays)
-    frame = Frame(Scales(**_group(arrays, "scales.")), arrays["backcast"])
-    if architecture.lags not in (None, frame.lags):
-        raise ValueError(f"it declares {architecture.lags} lags, and holds {frame.lags}")
-    return WorldModel(
+    preprocessor = Preprocessor(Scales(**_group(arrays, "scales.")), arrays["backcast"])
+    if architecture.lags not in (None, preprocessor.lags):
+        raise ValueError(f"it declares {architecture.lags} lags, and holds {preprocessor.lags}")
+    return Parts(
         observation_codec=observations,
         action_codec=actions,
         core=core,
         architecture=architecture,
-        frame=frame,
-        network=_network(frame, core, architecture, _group(arrays, "network.")),
+        preprocessor=preprocessor,
+        network=_network(preprocessor, core, architecture, _group(arrays, "network.")),
         starts=Starts(**_group(arrays, "starts.")),
         episode_length=header["episode_length"],
         terminates=header["terminates"],
         table=header["table"],
+        disturbance_codec=disturbances,
     )
 
 
 def _network(
-    frame: Frame, core: CoreSettings, architecture: Architecture, weights: _Arrays
+    preprocessor: Preprocessor, core: CoreSettings, architecture: Architecture, weights: _Arrays
 ) -> Network:
     # A custom core may draw from the global generator.
     with _NoLargerThan(max(w.size for w in weights.values())), torch.random.fork_rng(devices=[]):
-        network = Network(frame, core, architecture, torch.Generator())
+        network = Network(preprocessor, core, architecture, torch.Generator())
     _require_shapes(weights, {name: tuple(w.shape) for name, w in network.state_dict().items()})
     network.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
     if isinstance(network.core, RouterCore):

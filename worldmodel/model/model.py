@@ -5,52 +5,34 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from worldmodel.cores import CoreSettings
-from worldmodel.data.spaces import Codec
-from worldmodel.devices import Device, require_device, threads_for
-from worldmodel.errors import InputError
+from worldmodel.analysis.certificate import Certificate, certify
+from worldmodel.analysis.samples import Points
+from worldmodel.common.devices import Device, require_device, threads_for
+from worldmodel.common.errors import InputError
+from worldmodel.common.randomness import numpy_generator, torch_generator
+from worldmodel.common.settings import require_count
+from worldmodel.common.storage import PathLike
 from worldmodel.model.circles import OnCircles, find_circles
-from worldmodel.model.frame import Frame
-from worldmodel.model.network import Architecture, Dynamics, Network, State, time_major
+from worldmodel.model.files import Parts, read_parts, write_parts
+from worldmodel.model.network import Dynamics, State, time_major
 from worldmodel.model.sampling import Sampler
-from worldmodel.model.starts import Starts
 from worldmodel.model.trace import Trace
-from worldmodel.randomness import numpy_generator, torch_generator
-from worldmodel.settings import require_count
-from worldmodel.storage import PathLike
-
-if TYPE_CHECKING:
-    from worldmodel.analysis.certificate import Certificate
 
 
 @dataclass(eq=False, repr=False)
-class WorldModel:
+class WorldModel(Parts):
     """A learned simulator. `fit` makes one, and `load` opens a saved one.
 
     Its methods take and give NumPy arrays in the data's own units. For a Dict or Tuple space, an
     array is a dict or tuple of arrays.
     """
-
-    observation_codec: Codec
-    action_codec: Codec
-    core: CoreSettings
-    architecture: Architecture
-    frame: Frame
-    network: Network
-    starts: Starts
-    episode_length: int
-    """How long an imagined episode lasts by default."""
-    terminates: bool
-    """Whether any episode in the data ended in a true termination."""
-    table: dict[str, Any] | None = None
-    """The options that read the data, if it came from a table."""
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -62,23 +44,26 @@ class WorldModel:
 
     @property
     def has_rewards(self) -> bool:
-        return len(self.frame.scales.reward) > 0
+        return len(self.preprocessor.scales.reward) > 0
 
     @property
     def device(self) -> torch.device:
-        return self.frame.device
+        return self.preprocessor.device
 
-    def to(self, device: Device) -> "WorldModel":
+    def to(self, device: Device) -> WorldModel:
         """This model if it is on `device`, such as "cuda", or else a copy there."""
         device = require_device(device)
         if device == self.device:
             return self
         network = copy.deepcopy(self.network).to(device)
-        return replace(self, frame=replace(self.frame, device=device), network=network)
+        return replace(
+            self, preprocessor=replace(self.preprocessor, device=device), network=network
+        )
 
     def __repr__(self) -> str:
         return (
-            f"WorldModel({self.core.name}, {self.network.members} members, {self.frame.lags} lags, "
+            f"WorldModel({self.core.name}, {self.network.members} members, "
+            f"{self.preprocessor.lags} lags, "
             f"observations {self.observation_space}, actions {self.action_space})"
         )
 
@@ -130,7 +115,7 @@ class WorldModel:
         `observations` is `(B, T + 1, obs)` and `actions` `(B, T, act)`. The density is the
         ensemble's mean, in the data's units, over the columns that change within episodes.
         """
-        network, scales, dynamics = self.network, self.frame.scales, Dynamics(self.network)
+        network, scales, dynamics = self.network, self.preprocessor.scales, Dynamics(self.network)
 
         def log_density(trace: Trace, change: Tensor) -> Tensor:
             return dynamics.density(trace).log_density(change, network.moves).logsumexp(0)
@@ -147,22 +132,30 @@ class WorldModel:
         dynamics = Dynamics(self.network)
         return self._along(dynamics, observations, actions, lambda t, _: dynamics.disagreement(t))
 
-    def certificate(self) -> "Certificate":
-        """What is guaranteed about the core, and what is only estimated."""
-        from worldmodel.analysis.certificate import certificate
+    def certificate(self) -> Certificate:
+        """What is guaranteed about the core, and what is estimated at the start states."""
+        model, starts = self.to("cpu"), self.starts
+        points = model.core_points(starts.observations, starts.actions, starts.usable)
+        return certify(model.network.core, points)
 
-        return certificate(self.to("cpu"))
+    @torch.no_grad()
+    def core_points(
+        self, observations: np.ndarray, actions: np.ndarray, real: np.ndarray
+    ) -> Points:
+        """The core along `(B, T + 1, D)` flat data, at the steps that `real` `(B, T)` marks."""
+        sequences = self.preprocessor.sequences(observations, actions)
+        _, inputs, states = Dynamics(self.network).observe(sequences)
+        inputs = inputs.unflatten(1, (-1, len(real))).transpose(1, 2)
+        return Points(inputs[:, real].double(), torch.stack(states[:-1], 2)[:, real].double())
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the folder `path`. `overwrite` replaces a model saved there, and nothing else."""
-        from worldmodel.model.files import save
-
-        save(self.to("cpu"), path, overwrite)
+        write_parts(self.to("cpu"), path, overwrite)
 
     @property
     def box(self) -> tuple[np.ndarray, np.ndarray]:
         """The sides of the output box that come from the data. The others are infinite."""
-        scales, codec = self.frame.scales, self.observation_codec
+        scales, codec = self.preprocessor.scales, self.observation_codec
         return (
             np.where(scales.low > codec.low, scales.low, -np.inf),
             np.where(scales.high < codec.high, scales.high, np.inf),
@@ -170,25 +163,25 @@ class WorldModel:
 
     def on_box(self, flat: np.ndarray) -> np.ndarray:
         """Which `(..., D)` raw predictions have failed: they sit on a side of `box`."""
-        (low, high), slack = self.box, 1e-3 * self.frame.scales.spread
+        (low, high), slack = self.box, 1e-3 * self.preprocessor.scales.spread
         return ~((flat > low + slack) & (flat < high - slack)).all(-1)
 
     def dynamics(self) -> Dynamics:
         """The equations that every free run follows."""
         if len(self._circles):
-            return OnCircles(self.network, self.frame.scales, self._circles)
+            return OnCircles(self.network, self.preprocessor.scales, self._circles)
         return Dynamics(self.network)
 
     @cached_property
     def _circles(self) -> np.ndarray:
-        return find_circles(self.frame.scales, self.starts)
+        return find_circles(self.preprocessor.scales, self.starts)
 
     def sampler(self, dynamics: Dynamics) -> Sampler:
-        return Sampler(dynamics, self.frame, self.observation_codec.one_hot)
+        return Sampler(dynamics, self.preprocessor, self.observation_codec.one_hot)
 
     def warm(self, dynamics: Dynamics, observations: np.ndarray, actions: np.ndarray) -> State:
         """The state at the last of `(B, C, D)` flat observations, given `(B, C - 1, A)` actions."""
-        sequences = self.frame.sequences(observations, actions)
+        sequences = self.preprocessor.sequences(observations, actions)
         core = dynamics.start(sequences.history[:, 0]).core
         for _, _, states in dynamics.observe_in_pieces(sequences):
             core = states[-1]
@@ -244,8 +237,8 @@ class WorldModel:
                 "The context ends far outside the data that the model was fitted on. "
                 "Check its units and column order, or fit on data that reaches there."
             )
-        scales, dynamics = self.frame.scales, self.dynamics()
-        future = self.frame.floats(scales.normalise_actions(plan[:, known:]))
+        scales, dynamics = self.preprocessor.scales, self.dynamics()
+        future = self.preprocessor.floats(scales.normalise_actions(plan[:, known:]))
         each = (action.repeat_interleave(copies, 0) for action in future.unbind(1))
         moves, (*lead, columns) = scales.moves, summary(last).shape
         result = np.empty((*lead, future.shape[1], columns))
@@ -272,7 +265,7 @@ class WorldModel:
                 f"Got {context.shape[1]} observations and {plan.shape[1]} actions for each row. "
                 "Give T + 1 observations and T actions, with T at least 1."
             )
-        pieces = dynamics.observe_in_pieces(self.frame.sequences(context, plan))
+        pieces = dynamics.observe_in_pieces(self.preprocessor.sequences(context, plan))
         with threads_for(len(context)):
             values = torch.cat(
                 [measure(trace, time_major(part.change)) for part, trace, _ in pieces]
@@ -294,3 +287,8 @@ class WorldModel:
                 f"Got {batch} rows of observations and {len(plan)} of actions. Make them equal."
             )
         return context, plan
+
+
+def load(path: PathLike, device: Device = "cpu") -> WorldModel:
+    """Open the model saved in the folder `path`. No stored code runs, and no name is imported."""
+    return WorldModel(**vars(read_parts(path))).to(device)

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from worldmodel.common.settings import require_count
 from worldmodel.cores import CoreSettings
 from worldmodel.cores.base import scan
 from worldmodel.cores.layers import Affine, narrow_layer, without_bias
 from worldmodel.model.density import Density, DensityHead
-from worldmodel.model.frame import Frame, Sequences, history_size
 from worldmodel.model.outcome import Outcome, OutcomeHead
+from worldmodel.model.preprocessor import Preprocessor, Sequences, history_size
 from worldmodel.model.trace import Trace, own_rows
-from worldmodel.settings import require_count
 
 MAX_LAGS = 128
 _PIECE_ROWS = 512
@@ -57,16 +57,16 @@ class State(NamedTuple):
     history: Tensor  # (E, B, history size), which starts with the observation
     core: Tensor  # (E, B, ...)
 
-    def rows(self, index: Any) -> "State":
+    def rows(self, index: Any) -> State:
         return State(self.history[:, index], self.core[:, index])
 
-    def own_rows(self, index: Tensor) -> "State":
+    def own_rows(self, index: Tensor) -> State:
         return State(*own_rows(self, index))
 
-    def joined(self, other: "State") -> "State":
+    def joined(self, other: State) -> State:
         return State(*(torch.cat(parts, 1) for parts in zip(self, other, strict=True)))
 
-    def repeated(self, copies: int) -> "State":
+    def repeated(self, copies: int) -> State:
         """Each row, `copies` times in a row."""
         return State(*(part.repeat_interleave(copies, 1) for part in self))
 
@@ -87,18 +87,18 @@ class Network(nn.Module):
 
     def __init__(
         self,
-        frame: Frame,
+        preprocessor: Preprocessor,
         core: CoreSettings,
         architecture: Architecture,
         generator: torch.Generator | None,
     ) -> None:
         super().__init__()
-        scales, members = frame.scales, architecture.members
-        self.members, self.lags, self.bypass = members, frame.lags, architecture.bypass
+        scales, members = preprocessor.scales, architecture.members
+        self.members, self.lags, self.bypass = members, preprocessor.lags, architecture.bypass
         self.size, actions = len(scales.centre), len(scales.action_centre)
         self.action_size = actions
         width = architecture.width or min(max(16 * round((self.size + actions) / 4), 48), 128)
-        features = history_size(self.size, actions, frame.lags) + actions
+        features = history_size(self.size, actions, preprocessor.lags) + actions
         latent = core.width + width * self.bypass
 
         self.encoder = Affine(members, features, width, generator)
@@ -116,11 +116,11 @@ class Network(nn.Module):
         self.register_buffer("residual", torch.ones(self.size))
         for name in ("step_size", "low", "high", "moves"):
             self.register_buffer(name, torch.zeros(self.size), persistent=False)
-        self.use(frame)
+        self.use(preprocessor)
 
-    def use(self, frame: Frame) -> None:
+    def use(self, preprocessor: Preprocessor) -> None:
         """Take the step sizes and the output box from the frame's scales."""
-        scales = frame.scales
+        scales = preprocessor.scales
         self.step_size.copy_(torch.from_numpy(scales.change / scales.spread))
         self.low.copy_(torch.from_numpy(scales.normalise(scales.low)))
         self.high.copy_(torch.from_numpy(scales.normalise(scales.high)))

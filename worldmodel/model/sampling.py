@@ -4,27 +4,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldmodel.model.frame import Frame
 from worldmodel.model.network import Dynamics
+from worldmodel.model.preprocessor import Preprocessor
 from worldmodel.model.trace import Trace
 
 
 class Sampler:
     """Draws changes in the observation, which leave its discrete columns discrete."""
 
-    def __init__(self, dynamics: Dynamics, frame: Frame, one_hot: list[tuple[int, int]]) -> None:
-        scales, self._device = frame.scales, frame.device
+    def __init__(
+        self, dynamics: Dynamics, preprocessor: Preprocessor, one_hot: list[tuple[int, int]]
+    ) -> None:
+        scales, self._device = preprocessor.scales, preprocessor.device
         self._density, self._one_hot = dynamics.density, one_hot
         self._size = len(scales.centre)
-        self._discrete = frame.floats(scales.discrete) > 0 if scales.discrete.any() else None
+        self._discrete = preprocessor.floats(scales.discrete) > 0 if scales.discrete.any() else None
         # Whole numbers are counted from near their centre, since float32 can't hold large ones.
         origin = np.rint(scales.centre)
         for start, stop in one_hot:
             origin[start:stop] = 0
         self._centre, self._spread, self._change = map(
-            frame.floats, (scales.centre - origin, scales.spread, scales.change)
+            preprocessor.floats, (scales.centre - origin, scales.spread, scales.change)
         )
-        self._per_change = frame.floats(scales.normalise_change(np.ones(self._size)))
+        self._per_change = preprocessor.floats(scales.normalise_change(np.ones(self._size)))
 
     def draw(self, trace: Trace, generator: torch.Generator) -> Tensor:
         """A random change `(E, N, D)` for each member."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from worldmodel.model.frame import Frame
 from worldmodel.model.network import Dynamics, State, time_major
+from worldmodel.model.preprocessor import Preprocessor
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Starts:
         return self.observations[:, :-1][self.usable]
 
     @torch.no_grad()
-    def warm(self, frame: Frame, dynamics: Dynamics) -> State:
+    def warm(self, preprocessor: Preprocessor, dynamics: Dynamics) -> State:
         """The state ahead of each usable step, with the core warmed on the real steps before it."""
-        sequences = frame.sequences(self.observations, self.actions)
+        sequences = preprocessor.sequences(self.observations, self.actions)
         pieces = dynamics.observe_in_pieces(sequences)
         cores = [core for _, _, states in pieces for core in states[:-1]]
         rows = self.usable.T.ravel()
@@ -35,7 +35,7 @@ class Starts:
         return State(history.expand(len(core), -1, -1), core)
 
     @torch.no_grad()
-    def cold(self, frame: Frame, dynamics: Dynamics) -> State:
+    def cold(self, preprocessor: Preprocessor, dynamics: Dynamics) -> State:
         """The state at the first observation of each episode."""
         no_actions = np.zeros((len(self.first), 0, self.actions.shape[-1]))
-        return dynamics.start(frame.sequences(self.first[:, None], no_actions).history[:, 0])
+        return dynamics.start(preprocessor.sequences(self.first[:, None], no_actions).history[:, 0])

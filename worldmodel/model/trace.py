@@ -17,14 +17,14 @@ class Trace(NamedTuple):
     mean: Tensor
     """The expected change in the observation."""
 
-    def rows(self, index: Tensor | slice) -> "Trace":
+    def rows(self, index: Tensor | slice) -> Trace:
         return Trace(*(part[:, index] for part in self))
 
-    def own_rows(self, index: Tensor) -> "Trace":
+    def own_rows(self, index: Tensor) -> Trace:
         return Trace(*own_rows(self, index))
 
     @staticmethod
-    def joined(traces: Iterable["Trace"]) -> "Trace":
+    def joined(traces: Iterable[Trace]) -> Trace:
         return Trace(*(torch.cat(parts, 1) for parts in zip(*traces, strict=True)))
 
 

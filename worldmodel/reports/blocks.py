@@ -71,7 +71,7 @@ class Chart:
     """
 
     title: str
-    draw: Callable[["Axes"], object]
+    draw: Callable[[Axes], object]
     x_label: str = ""
     y_label: str = ""
     caption: str = ""
@@ -87,7 +87,7 @@ class Section:
     """A heading over blocks, which may be sections themselves."""
 
     title: str
-    blocks: Sequence["Block"]
+    blocks: Sequence[Block]
 
 
 Block = Text | Banner | Tiles | Table | Chart | Section

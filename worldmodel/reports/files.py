@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.storage import PathLike, new_file
+from worldmodel.common.storage import PathLike, new_file
 
 
 def write_text(path: PathLike, text: str, overwrite: bool = False) -> None:

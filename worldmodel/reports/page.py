@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from worldmodel.common.storage import PathLike
 from worldmodel.reports.blocks import Block, format_value
 from worldmodel.reports.charts import image_address
 from worldmodel.reports.files import write_text
-from worldmodel.storage import PathLike
 
 
 def render_page(title: str, blocks: Sequence[Block], subtitle: str = "") -> str:

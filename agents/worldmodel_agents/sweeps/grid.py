@@ -14,13 +14,13 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from worldmodel.common.errors import InputError
+from worldmodel.common.settings import require_choice, require_count
 from worldmodel.cores import NAMED_CORES, CoreSettings, core_settings
-from worldmodel.data.collecting import MAX_VALUES
-from worldmodel.errors import InputError
-from worldmodel.settings import require_choice, require_count
-from worldmodel_agents.algorithms import ALGORITHMS, CONTRIB
+from worldmodel.data.collecting.collector import MAX_VALUES
 from worldmodel_agents.description import describe
-from worldmodel_agents.plan import Learning
+from worldmodel_agents.sb3.algorithms import ALGORITHMS, CONTRIB
+from worldmodel_agents.settings import Learning
 from worldmodel_agents.training import train
 
 MAX_TRIALS = 100_000

@@ -74,7 +74,7 @@ def _environment(groups: list[Group]) -> list[Block]:
     return blocks
 
 
-def _draw_returns(groups: list[Group], colours: dict[int, str], axes: "Axes") -> None:
+def _draw_returns(groups: list[Group], colours: dict[int, str], axes: Axes) -> None:
     for index, group in enumerate(groups):
         values, (iqm, low, high) = group.values("real_return"), group.estimate()
         colour, place = colours.get(index, GREY), index + 1
@@ -86,9 +86,7 @@ def _draw_returns(groups: list[Group], colours: dict[int, str], axes: "Axes") ->
     axes.set_xticks(range(1, len(groups) + 1, 1 + len(groups) // 30))
 
 
-def _draw_curves(
-    groups: list[Group], colours: dict[int, str], series: Series, axes: "Axes"
-) -> None:
+def _draw_curves(groups: list[Group], colours: dict[int, str], series: Series, axes: Axes) -> None:
     # Longer names would not fit the legend's one line.
     named = sum(len(groups[index].variant) + 7 for index in colours) <= 56
     for index, colour in colours.items():

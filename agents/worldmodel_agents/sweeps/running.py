@@ -5,14 +5,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from worldmodel import storage
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
+from worldmodel.common.progress import progress_bar
+from worldmodel.common.settings import require_count
+from worldmodel.common.stopping import stoppable
 from worldmodel.cores import CoreSettings
-from worldmodel.data.environments import require_known
-from worldmodel.data.stopping import stoppable
-from worldmodel.errors import InputError
-from worldmodel.progress import progress_bar
+from worldmodel.data.collecting.environments import require_known
 from worldmodel.reports import write_text
-from worldmodel.settings import require_count
 from worldmodel_agents.sweeps.grid import Trial, expand
 from worldmodel_agents.sweeps.outputs import write_tables, write_tensorboard
 from worldmodel_agents.sweeps.page import write_sweep_page

@@ -28,7 +28,7 @@ class Result:
     traceback: str | None = None
 
     @classmethod
-    def failure(cls, trial: Trial, error: BaseException) -> "Result":
+    def failure(cls, trial: Trial, error: BaseException) -> Result:
         line = " ".join(f"{type(error).__name__}: {error}".split())
         return cls(trial, {}, line, "".join(traceback.format_exception(error)))
 
@@ -37,11 +37,11 @@ class Result:
         write_text(_file(folder, self.trial), json_text(record), overwrite=True)
 
     @classmethod
-    def finished(cls, trial: Trial, folder: Path) -> "Result | None":
+    def finished(cls, trial: Trial, folder: Path) -> Result | None:
         """The saved result, unless it is missing, cut or a failure."""
         try:
             metrics = json.loads(_file(folder, trial).read_bytes())["metrics"]
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             return None
         return cls(trial, metrics) if metrics else None
 

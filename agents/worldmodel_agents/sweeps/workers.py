@@ -15,8 +15,8 @@ from typing import Any
 import joblib
 from joblib.externals.loky import ProcessPoolExecutor
 
-from worldmodel import storage
-from worldmodel.errors import InputError
+from worldmodel.common import storage
+from worldmodel.common.errors import InputError
 from worldmodel_agents.sweeps.grid import Trial
 from worldmodel_agents.sweeps.trial import Result, pack, run_elsewhere, run_trial, unpack
 
@@ -110,7 +110,7 @@ class Cluster:
 
 def run_all(
     trials: list[Trial], runs: Path, workers: int | None, ray_address: str | None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Each trial's result, as it ends. A trial's folder is `runs / trial.name`."""
     with closing(Processes() if ray_address is None else Cluster(ray_address)) as place:
         count = min(workers or place.cpus, len(trials))

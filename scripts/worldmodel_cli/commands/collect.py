@@ -58,11 +58,11 @@ class Collect:
         print(f"Saved {summary(data)} in {self.out}, with seed {seed}.")
 
 
-def _made_for(run: "Run", name: str, /, **kwargs: Any) -> Any:
+def _made_for(run: Run, name: str, /, **kwargs: Any) -> Any:
     """The environment, if it has the spaces that the policy was trained for."""
     from worldmodel import InputError
-    from worldmodel_agents.adapter import make_single
     from worldmodel_agents.evaluation import actor_for
+    from worldmodel_agents.sb3.adapter import make_single
 
     env = make_single(name, kwargs)
     try:

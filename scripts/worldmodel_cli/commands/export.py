@@ -29,7 +29,7 @@ class Export:
 
     def run(self) -> None:
         import worldmodel as wm
-        from worldmodel import storage
+        from worldmodel.common import storage
 
         require_new_file(self.out, ".onnx")
         is_run = storage.holds(Path(self.model) / "model", "model")

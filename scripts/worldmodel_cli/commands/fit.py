@@ -11,7 +11,7 @@ from worldmodel_cli.errors import UsageError
 from worldmodel_cli.flags import Data, File, Flag, Folder
 from worldmodel_cli.inputs import open_rollouts, summary
 from worldmodel_cli.learning import Network
-from worldmodel_cli.tables import Table
+from worldmodel_cli.tables import TableFlags
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class Fit:
     """Go on with a fit that was stopped. Its state lies beside the model, in DIR.checkpoint."""
     config: File = None
     """A TOML file of settings, under the names of these flags. Flags override it."""
-    table: Table = field(default_factory=Table)
+    table: TableFlags = field(default_factory=TableFlags)
     model: Network = field(default_factory=Network)
 
     def run(self) -> None:
-        from worldmodel import storage
+        from worldmodel.common import storage
 
         out = Path(self.out).resolve()
         if out == Path.cwd():
@@ -58,8 +58,8 @@ class Fit:
 
     def _fit(self, checkpoint: Path) -> None:
         import worldmodel as wm
-        from worldmodel import storage
-        from worldmodel.devices import require_device
+        from worldmodel.common import storage
+        from worldmodel.common.devices import require_device
 
         core, device = self.model.checked_core(), require_device(self.model.device)
         storage.require_free(self.out)

@@ -10,12 +10,12 @@ import tyro
 from worldmodel_cli.flags import Data, Device, Model
 from worldmodel_cli.inputs import open_model
 from worldmodel_cli.outputs import require_new_file
-from worldmodel_cli.tables import Table
+from worldmodel_cli.tables import TableFlags
 
 if TYPE_CHECKING:
     from worldmodel import WorldModel
-    from worldmodel.data.replays import Replay
     from worldmodel.data.spaces import Codec
+    from worldmodel.data.tables.action_logs import ActionLog
 
 _TRAJECTORIES = 8192
 """At most this many are simulated at once, which bounds the memory."""
@@ -47,13 +47,13 @@ class Simulate:
     """The same seed gives the same intervals."""
     device: Device = "cpu"
     """Where the model computes, such as cuda or cuda:1."""
-    table: Table = field(default_factory=Table)
+    table: TableFlags = field(default_factory=TableFlags)
 
     def run(self) -> None:
-        from worldmodel.data.replays import write_predictions
         from worldmodel.data.sources import open_replays
         from worldmodel.data.spaces import Codec
-        from worldmodel.data.table_files import PARQUET
+        from worldmodel.data.tables.action_logs import write_predictions
+        from worldmodel.data.tables.files import PARQUET
 
         require_new_file(self.out, ".csv", ".tsv", *PARQUET)
         model = open_model(self.model).to(self.device)
@@ -70,7 +70,7 @@ class Simulate:
         rows = sum(len(replay.labels) for replay in replays)
         print(f"Wrote {rows:,} predicted rows to {self.out}.")
 
-    def _predict(self, model: "WorldModel", batch: Sequence["Replay"]) -> Iterator[tuple[Any, ...]]:
+    def _predict(self, model: WorldModel, batch: Sequence[ActionLog]) -> Iterator[tuple[Any, ...]]:
         """For each record: its prediction, and then any lower and upper ends."""
         codec = model.observation_codec
         observations = _stack(codec, [replay.observations for replay in batch])
@@ -82,7 +82,7 @@ class Simulate:
         return zip(*(map(codec.unpack, codec.pack(band, 2)) for band in bands), strict=True)
 
 
-def _batches(replays: Sequence["Replay"], size: int) -> Iterator[list[int]]:
+def _batches(replays: Sequence[ActionLog], size: int) -> Iterator[list[int]]:
     """The indices of records of equal length, up to `size` at a time."""
     groups = defaultdict(list)
     for index, replay in enumerate(replays):
@@ -91,7 +91,7 @@ def _batches(replays: Sequence["Replay"], size: int) -> Iterator[list[int]]:
         yield from (group[start : start + size] for start in range(0, len(group), size))
 
 
-def _stack(codec: "Codec", records: Sequence[Any]) -> Any:
+def _stack(codec: Codec, records: Sequence[Any]) -> Any:
     """`np.stack`, also for the members of a Dict or Tuple space."""
     import numpy as np
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from worldmodel_cli.flags import Count, Data, Model, Number, shown
 from worldmodel_cli.inputs import open_model
 from worldmodel_cli.outputs import chosen_or_new, require_new_file
-from worldmodel_cli.tables import Table
+from worldmodel_cli.tables import TableFlags
 
 if TYPE_CHECKING:
     from worldmodel import Rollouts, WorldModel
@@ -42,7 +42,7 @@ class Stability:
     """The number of predictions."""
     tolerance: Number = None
     """The error, in standard deviations, up to which a prediction counts as valid."""
-    table: Table = field(default_factory=Table)
+    table: TableFlags = field(default_factory=TableFlags)
 
     def run(self) -> None:
         import worldmodel as wm
@@ -61,7 +61,7 @@ class Stability:
             report.to_html(page)
         print(f"Wrote {page} and {figures}.")
 
-    def _rollouts(self, model: "WorldModel") -> "Rollouts":
+    def _rollouts(self, model: WorldModel) -> Rollouts:
         """The data. Columns that a flag names take the names of those that they stand for."""
         from worldmodel.data.sources import open_data
         from worldmodel.data.spaces import Codec

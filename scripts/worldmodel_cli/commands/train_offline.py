@@ -12,7 +12,7 @@ from worldmodel_cli.flags import Data, File, Folder, shown
 from worldmodel_cli.inputs import open_rollouts
 from worldmodel_cli.learning import Network, Policy, keywords
 from worldmodel_cli.outputs import chosen_or_new, print_returns
-from worldmodel_cli.tables import Table
+from worldmodel_cli.tables import TableFlags
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,24 @@ class TrainOffline:
     """The same seed gives the same run."""
     config: File = None
     """A TOML file of settings, under the names of these flags. Flags override it."""
-    table: Table = field(default_factory=Table)
+    table: TableFlags = field(default_factory=TableFlags)
     model: Network = field(default_factory=Network)
     policy: Policy = field(default_factory=Policy)
 
     def run(self) -> None:
         import worldmodel as wm
         import worldmodel_agents as wa
-        from worldmodel import storage
+        from worldmodel.common import storage
 
         core, settings = self.model.checked_core(), keywords(self.model, self.policy)
         reward = None if self.reward_function is None else _function(self.reward_function)
         with chosen_or_new(self.out, "offline") as out:
             storage.require_free(out)
             fitted = len(self.data) == 1 and storage.holds(self.data[0], "model")
-            if fitted and (self.table, self.model) != (Table(), Network(device=self.model.device)):
+            if fitted and (self.table, self.model) != (
+                TableFlags(),
+                Network(device=self.model.device),
+            ):
                 raise UsageError(
                     f"{self.data[0]} is fitted already; leave out the table and model flags, "
                     "or give its data"

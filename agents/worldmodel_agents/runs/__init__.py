@@ -1,0 +1,1 @@
+"""A run's result, its folder, resuming and its report."""

@@ -1,0 +1,1 @@
+"""The VecEnv, and what adapts spaces and algorithms."""

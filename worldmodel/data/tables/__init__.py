@@ -1,0 +1,1 @@
+"""Logged tables: CSV, TSV, Parquet and Excel files."""

@@ -1,0 +1,79 @@
+"""The simulator's two Gymnasium faces."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from worldmodel.imagine.settings import Imagination
+from worldmodel.imagine.simulator import Simulator
+from worldmodel.model.model import WorldModel
+
+
+class ImaginedEnv(gym.Env):
+    """A world model as one environment, with the real one's spaces and units.
+
+    The keywords are the fields of `Imagination`.
+    """
+
+    def __init__(self, model: WorldModel, **settings: Any) -> None:
+        self.simulator = Simulator(model, 1, Imagination(**settings))
+        self.observation_space, self.action_space = self.simulator.codec.space, model.action_space
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self.simulator.seed(self.np_random)
+        self.simulator.reset()
+        return self._observation(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        _, rewards, terminated, truncated = self.simulator.step([action])
+        return self._observation(), float(rewards[0]), bool(terminated[0]), bool(truncated[0]), {}
+
+    def _observation(self) -> Any:
+        return self.simulator.codec.decode(self.simulator.observations[0])
+
+
+class ImaginedVectorEnv(VectorEnv):
+    """A world model as `num_envs` environments, which reset on the step after they end.
+
+    The keywords are the fields of `Imagination`.
+    """
+
+    def __init__(self, model: WorldModel, num_envs: int, **settings: Any) -> None:
+        self.simulator = Simulator(model, num_envs, Imagination(**settings))
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.num_envs = num_envs
+        self.single_observation_space = self.simulator.codec.space
+        self.single_action_space = model.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(model.action_space, num_envs)
+        self._ended = np.zeros(num_envs, bool)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Begin new episodes: in all environments, or those in `options["reset_mask"]`."""
+        super().reset(seed=seed)
+        if seed is not None:
+            self.simulator.seed(self.np_random)
+        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        self.simulator.reset(mask)
+        self._ended[mask] = False
+        return self._observations(), {}
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        _, rewards, terminated, truncated = self.simulator.step(actions)
+        if self._ended.any():
+            self.simulator.reset(self._ended)
+            rewards[self._ended] = terminated[self._ended] = truncated[self._ended] = False
+        self._ended = terminated | truncated
+        return self._observations(), rewards, terminated, truncated, {}
+
+    def _observations(self) -> Any:
+        return self.simulator.codec.decode(self.simulator.observations)

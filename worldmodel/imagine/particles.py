@@ -1,0 +1,127 @@
+"""The tensors of N imagined environments, and the step that moves them all."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldmodel.imagine.settings import Imagination, Start
+from worldmodel.imagine.static_graph import StaticGraph
+from worldmodel.imagine.tracking import latent
+from worldmodel.model.model import WorldModel
+from worldmodel.model.network import Dynamics, State
+
+_BLOCK = 384
+"""On a CPU, the most columns that step at once. More would outgrow its cache."""
+
+
+class Particles:
+    """States, as members by columns. Use it in inference mode.
+
+    Each environment has one cell, so its step costs one member. Where the settings need the other
+    members' view of its steps, it has a whole column instead.
+    """
+
+    def __init__(self, model: WorldModel, num_envs: int, settings: Imagination) -> None:
+        self._network, self._device, self._settings = model.network, model.device, settings
+        self._dynamics, self._members = model.dynamics(), model.network.members
+        self._sampler = model.sampler(self._dynamics) if settings.sample else None
+        self._pool = start_states(model, self._dynamics, settings.start)
+        self._terminates = model.terminates
+        self._has_outcome = model.terminates or (
+            settings.reward is None and model.preprocessor.scales.rewards_vary
+        )
+        self.generator = torch.Generator()
+
+        self._shared = settings.wary or settings.latent
+        self._envs = torch.arange(num_envs, device=self._device)
+        self._column = self._envs if self._shared else self._envs // self._members
+        columns = int(self._column[-1]) + 1
+        filler = self._pool.rows(self._envs.new_zeros(columns))
+        self._state = State(*(part.contiguous() for part in filler))
+        self._actions = filler.history.new_zeros(num_envs, model.action_codec.size)
+        self._member, self._cell = torch.zeros_like(self._envs), torch.zeros_like(self._envs)
+        self._owner = self._envs.new_zeros(self._members * columns)
+
+        on_cpu = self._device.type == "cpu"
+        count = -(-columns // _BLOCK) if on_cpu else 1
+        edges = pairwise(columns * number // count for number in range(count + 1))
+        self._blocks = [(self._state.rows(slice(a, b)), slice(a, b)) for a, b in edges]
+        self._move = StaticGraph(self._move_all) if on_cpu and count == 1 else self._move_all
+
+    def deal(self) -> None:
+        """Give each environment a member. A fresh offset lets even a single one meet them all."""
+        self._member.copy_((self._envs + self._random_below(self._members, ())) % self._members)
+        self._cell.copy_(self._member * self._state.history.shape[1] + self._column)
+        self._owner.zero_()
+        self._owner[self._cell] = self._envs
+
+    def reset(self, numbers: np.ndarray) -> np.ndarray:
+        """Put M environments at random start states. Gives their normalised observations."""
+        envs = torch.from_numpy(numbers).to(self._device)
+        picked = self._random_below(self._pool.core.shape[1], envs.shape)
+        members = slice(None) if self._shared else self._member[envs]
+        for part, pool in zip(self._state, self._pool, strict=True):
+            part[members, self._column[envs]] = pool[members, picked]
+        return self._pool.history[0, picked, : self._network.size].numpy(force=True)
+
+    def step(self, actions: np.ndarray) -> np.ndarray:
+        """Take normalised actions `(N, A)`. The result holds until the next step.
+
+        Its rows are the normalised observation and reward, the termination and the disagreement.
+        """
+        self._actions.copy_(torch.from_numpy(actions))
+        return self._move().numpy(force=True)
+
+    def latent(self) -> np.ndarray:
+        return latent(self._network, self._state).numpy(force=True)
+
+    def _move_all(self) -> Tensor:
+        if self._shared:
+            action = self._actions.expand(self._members, -1, -1)
+        else:
+            action = self._actions.index_select(0, self._owner).unflatten(0, (self._members, -1))
+        grids = [self._move_block(block, action[:, part], part) for block, part in self._blocks]
+        grid = grids[0] if len(grids) == 1 else torch.cat(grids, 1)
+        return grid.flatten(0, 1).index_select(0, self._cell)
+
+    def _move_block(self, block: State, action: Tensor, columns: slice) -> Tensor:
+        dynamics, sampler = self._dynamics, self._sampler
+        trace, core = dynamics.predict(block, action)
+        change = trace.mean if sampler is None else sampler.draw(trace, self.generator)
+        change = change.nan_to_num(nan=1e30)  # a core with no guarantee may overflow
+        if self._shared:
+            change = change.take_along_dim(self._member[None, columns, None], 0).expand_as(change)
+        block.history.copy_(dynamics.advance(block.history, action, change))
+        block.core.copy_(core)
+
+        reward = ended = disagreement = change.new_zeros(change.shape[:2])
+        if self._has_outcome:
+            reward, logit, final_reward = dynamics.outcome(trace, change)
+            if self._terminates:
+                ended = logit.sigmoid() > self._threshold(logit.shape)
+                reward = torch.where(ended, final_reward, reward)
+        if self._settings.wary:
+            disagreement = dynamics.disagreement(trace).expand_as(reward)
+        figures = (part.unsqueeze(-1) for part in (reward.nan_to_num(), ended, disagreement))
+        return torch.cat([block.history[..., : self._network.size], *figures], -1)
+
+    def _threshold(self, shape: torch.Size) -> Tensor | float:
+        if self._sampler is None:
+            return 0.5
+        return torch.rand(shape, generator=self.generator).to(self._device)
+
+    def _random_below(self, limit: int, shape: tuple[int, ...]) -> Tensor:
+        return torch.randint(limit, shape, generator=self.generator).to(self._device)
+
+
+def start_states(model: WorldModel, dynamics: Dynamics, start: Start) -> State:
+    pool = (model.starts.cold if start == "reset" else model.starts.warm)(
+        model.preprocessor, dynamics
+    )
+    if start != "both":
+        return pool
+    cold = model.starts.cold(model.preprocessor, dynamics)
+    rows = torch.arange(pool.core.shape[1], device=model.device) % cold.core.shape[1]
+    return pool.joined(cold.rows(rows))

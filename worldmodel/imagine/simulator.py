@@ -1,0 +1,98 @@
+"""The batched simulator behind every imagined environment."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from worldmodel.common.devices import threads_for
+from worldmodel.common.errors import InputError
+from worldmodel.common.randomness import torch_seed
+from worldmodel.common.settings import require_count, require_ensemble
+from worldmodel.data.spaces import Codec
+from worldmodel.imagine.particles import Particles
+from worldmodel.imagine.rewards import users_rewards
+from worldmodel.imagine.settings import FAR, Imagination
+from worldmodel.imagine.tracking import latent_space
+from worldmodel.model.model import WorldModel
+
+MAX_ENVS = 2**20
+
+
+class Transition(NamedTuple):
+    """One step of N environments. The observations are flat, in the data's units."""
+
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class Simulator:
+    """N imagined environments, in the data's units."""
+
+    @torch.inference_mode()
+    def __init__(self, model: WorldModel, num_envs: int, settings: Imagination) -> None:
+        require_count("num_envs", num_envs, 1, MAX_ENVS)
+        if settings.wary:
+            require_ensemble(model.network.members)
+        self.model, self.num_envs, self.settings = model, num_envs, settings
+        self.horizon = settings.horizon or model.episode_length
+        self.codec = Codec(latent_space(model)) if settings.latent else model.observation_codec
+        """Of the observations that this simulator gives."""
+        self._particles = Particles(model, num_envs, settings)
+        seen = model.starts.seen
+        self._range = seen.min(0), seen.max(0)
+        self._elapsed = np.zeros(num_envs, int)
+        self._flat = np.zeros((num_envs, model.observation_codec.size))
+        self.observations = np.zeros((0, 0))
+        """Where each environment is now: `(N, D)`, flat. Empty before the first reset."""
+        self.seed(np.random.default_rng())
+
+    def seed(self, rng: np.random.Generator) -> None:
+        self._particles.generator.manual_seed(torch_seed(rng))
+
+    @torch.inference_mode()
+    def reset(self, mask: np.ndarray | None = None) -> None:
+        """Begin new episodes in the environments that `mask` `(N,)` marks, or in all."""
+        if mask is None or mask.all() or not self.observations.size:
+            mask = np.ones(self.num_envs, bool)
+            self._particles.deal()
+        envs, flat = np.flatnonzero(mask), self._flat.copy()
+        flat[envs] = self.model.preprocessor.scales.denormalise(self._particles.reset(envs))
+        self._elapsed[envs] = 0
+        self._arrive(flat)
+
+    @torch.inference_mode()
+    def step(self, actions: Any) -> Transition:
+        """Advance every environment by a batch of actions, which are clipped to their space."""
+        if not self.observations.size:
+            raise InputError("The environment has not been reset. Call reset() before step().")
+        model, settings, codec = self.model, self.settings, self.model.action_codec
+        flat = np.minimum(np.maximum(codec.encode(actions, 1), codec.low), codec.high)
+        if len(flat) != self.num_envs:
+            raise InputError(f"Got {len(flat)} actions. Give {self.num_envs}, one an environment.")
+        scales, before = model.preprocessor.scales, self._flat
+        with threads_for(self.num_envs):
+            rows = self._particles.step(scales.normalise_actions(flat))
+        self._arrive(scales.denormalise(rows[:, :-3]))
+        self._elapsed += 1
+
+        terminated, truncated = rows[:, -2] > 0, self._elapsed >= self.horizon
+        if settings.reward is not None:
+            rewards = users_rewards(settings.reward, model, before, flat, self._flat)
+        elif model.has_rewards:
+            rewards = scales.denormalise_rewards(rows[:, -3])
+        else:
+            rewards = np.zeros(self.num_envs)
+        if settings.range_penalty:
+            beyond = np.abs(self._flat - self._flat.clip(*self._range)) / scales.spread
+            rewards = rewards - settings.range_penalty * beyond.max(1).clip(max=FAR)
+        if settings.wary:
+            rewards = rewards - settings.penalty * rows[:, -1]
+            truncated |= rows[:, -1] > (settings.max_disagreement or np.inf)
+        return Transition(self.observations, rewards, terminated, truncated & ~terminated)
+
+    def _arrive(self, flat: np.ndarray) -> None:
+        self._flat = flat
+        self.observations = self._particles.latent() if self.settings.latent else flat

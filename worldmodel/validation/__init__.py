@@ -1,0 +1,1 @@
+"""How far a model can be trusted, measured against real data."""

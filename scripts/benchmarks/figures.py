@@ -1,31 +1,51 @@
 """Keeps a benchmark's measurements under docs/results, and its tables in the docs."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
 RESULTS = DOCS / "results"
+
+_EVERYTHING = ("worldmodel", "agents", "envs", "scripts")
 
 
 class Results:
-    """Measurements by key. One that is stored is not taken again: delete the file to start anew."""
+    """Measurements by key, in `docs/results/<name>.json`, with a hash of the code that took them.
 
-    def __init__(self, name: str) -> None:
-        self.file = RESULTS / f"{name}.json"
-        self.values: dict[str, Any] = {}
-        if self.file.exists():
-            self.values = json.loads(self.file.read_text())
+    A benchmark that was stopped goes on from the stored ones. Those of other code are dropped.
+
+    Args:
+        sources: The files and folders that the figures depend on. By default all of the source.
+    """
+
+    def __init__(self, name: str, sources: Sequence[str] = _EVERYTHING) -> None:
+        self.file, self.code = RESULTS / f"{name}.json", _digest(sources)
+        stored = json.loads(self.file.read_bytes()) if self.file.exists() else {}
+        self.values: dict[str, Any] = stored if stored.pop("code", None) == self.code else {}
 
     def get(self, key: str, measure: Callable[..., Any], *arguments: Any) -> Any:
+        """The figure under `key`. If this code has not taken it yet, `measure(*arguments)` does."""
         if key not in self.values:
             self.values[key] = measure(*arguments)
             print(key, self.values[key], flush=True)
-            rows = (f" {json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(self.values.items()))
+            entries = [("code", self.code), *sorted(self.values.items())]
+            rows = (f" {json.dumps(k)}: {json.dumps(v)}" for k, v in entries)
             self.file.write_text("{\n" + ",\n".join(rows) + "\n}\n")
         return self.values[key]
+
+
+def _digest(sources: Sequence[str]) -> str:
+    """A hash of the Python files in `sources`, and of the libraries' pinned versions."""
+    digest = hashlib.sha256((ROOT / "constraints.txt").read_bytes())
+    for path in (ROOT / source for source in sources):
+        for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def short(value: float) -> float:

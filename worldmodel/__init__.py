@@ -11,7 +11,8 @@ from worldmodel.fitting.fit import fit
 from worldmodel.imagine.envs import ImaginedEnv, ImaginedVectorEnv
 from worldmodel.imagine.settings import Imagination
 from worldmodel.model.model import WorldModel, load
-from worldmodel.model.network import Architecture
+from worldmodel.model.network import Architecture, State
+from worldmodel.model.rollout import Trajectory
 from worldmodel.validation.stability import stability
 
 __all__ = [
@@ -28,6 +29,8 @@ __all__ = [
     "Rollouts",
     "Router",
     "Simplex",
+    "State",
+    "Trajectory",
     "WorldModel",
     "collect",
     "export_onnx",

@@ -13,7 +13,8 @@ from worldmodel.common.storage import PathLike
 from worldmodel.export.columns import Columns
 from worldmodel.export.edge import Edge
 from worldmodel.export.graph import write_graph
-from worldmodel.imagine.tracking import Tracker, follow, latent
+from worldmodel.imagine.tracking import Tracker
+from worldmodel.model import latent
 from worldmodel_agents.runs.run import Run
 from worldmodel_agents.sb3.isolation import isolated
 
@@ -72,10 +73,10 @@ class _Remembering(nn.Module):
         x = edge.normalise(edge.observations.expand(inputs["observation"]))
         alone = F.pad(x, (0, edge.history_size - edge.network.size))
         cold = dynamics.start(edge.fill(alone, torch.zeros_like(begun)))
-        warm = follow(dynamics, edge.from_rows(rows), taken, x)
+        warm = dynamics.follow(edge.from_rows(rows), taken, x)
         rows = torch.where(begun == 0, edge.to_rows(cold), edge.to_rows(warm))
         action = self.policy({"observation": latent(edge.network, edge.from_rows(rows))})
-        return action, torch.cat([torch.ones_like(begun), edge.normalise_actions(action), rows], 1)
+        return action, torch.cat([torch.ones_like(begun), edge.normalise_inputs(action), rows], 1)
 
 
 def export_onnx(run: Run, path: PathLike, overwrite: bool = False) -> None:

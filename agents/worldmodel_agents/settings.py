@@ -17,7 +17,8 @@ from worldmodel.common.settings import (
 from worldmodel.cores import CoreSettings, core_settings
 from worldmodel.fitting.effort import resolve
 from worldmodel.imagine.settings import Imagination
-from worldmodel.imagine.tracking import Tracker, latent_space
+from worldmodel.imagine.tracking import Tracker
+from worldmodel.model import latent_space
 from worldmodel_agents.description import describe
 from worldmodel_agents.policy.schedule import Effort
 from worldmodel_agents.sb3 import algorithms
@@ -120,7 +121,7 @@ class Learning:
 
     def agent(self, world: Any, gamma: float, memory: bool = False) -> Agent:
         """An untrained agent for the spaces of `world`, which for memory must be a model."""
-        seen = latent_space(world) if memory else world.observation_space
+        seen = latent_space(world.network) if memory else world.observation_space
         adapter = Adapter(seen, world.action_space)
         kind = algorithms.choose(self.algo, adapter)
         num_envs = self.num_envs or algorithms.recipe(kind).num_envs

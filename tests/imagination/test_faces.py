@@ -1,5 +1,7 @@
 """The Gymnasium faces of the simulator."""
 
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -90,7 +92,7 @@ def test_mistakes(model):
         ({"penalty": -1}, "penalty"),
         ({"range_penalty": np.nan}, "range_penalty"),
         ({"max_disagreement": 0}, "max_disagreement"),
-        ({"reward": 1}, "function"),
+        ({"reward": 1}, "reward must be callable"),
     ]:
         with pytest.raises(wm.InputError, match=words):
             wm.ImaginedEnv(model, **settings)
@@ -101,3 +103,48 @@ def test_mistakes(model):
     for actions, words in [(np.zeros((3, 1)), "Give 2"), (np.full((2, 1), np.nan), "NaN")]:
         with pytest.raises(wm.InputError, match=words):
             envs.step(actions)
+
+
+def test_a_pickled_copy_goes_on_as_the_original_does(model):
+    env = wm.ImaginedEnv(model, horizon=100)
+    env.reset(seed=0)
+    for _ in range(4):
+        env.step([0.3])
+    twin = pickle.loads(pickle.dumps(env))
+    np.testing.assert_equal(*([each.step([-0.2]) for _ in range(5)] for each in (env, twin)))
+
+
+def test_a_worker_process_simulates_as_this_one_does(model):
+    env = wm.ImaginedEnv(model)
+    workers = gym.vector.AsyncVectorEnv([lambda: env])
+    try:
+        assert workers.reset(seed=1)[0][0] == env.reset(seed=1)[0]
+        for _ in range(5):
+            assert workers.step(np.full((1, 1), 0.4))[0][0] == env.step([0.4])[0]
+    finally:
+        workers.close()
+
+
+def test_an_episode_starts_from_a_given_observation_or_history(model):
+    env, history, actions = wm.ImaginedEnv(model, sample=False), [[0.5], [0.75]], [[0.5]]
+    assert env.reset(options={"start": [0.5]})[0] == pytest.approx([0.5])
+    steps = []
+    for options in (
+        {"start": history, "actions": actions},
+        {"start": model.observe([history], [actions])},
+    ):
+        assert env.reset(seed=0, options=options)[0] == pytest.approx([0.75])
+        steps.append(env.step([-1.0])[0])
+    assert steps[0] == steps[1] == pytest.approx([0.25], abs=0.1)
+    envs = wm.ImaginedVectorEnv(model, 3)
+    np.testing.assert_allclose(envs.reset(options={"start": [0.5]})[0], 0.5, atol=1e-6)
+    for face in (env, envs):
+        with pytest.raises(wm.InputError, match=r"'start'.*not 'begin'"):
+            face.reset(options={"begin": [0.5]})
+
+
+def test_environments_have_their_own_spaces_and_take_a_list_of_seeds(model):
+    assert wm.ImaginedEnv(model).action_space is not wm.ImaginedEnv(model).action_space
+    envs = wm.ImaginedVectorEnv(model, 3)
+    first, again, other = (envs.reset(seed=seeds)[0] for seeds in ([1, 2, 3], [1, 2, 3], [1, 2, 4]))
+    assert (first == again).all() and (first != other).any()

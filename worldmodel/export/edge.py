@@ -20,6 +20,7 @@ class Edge(nn.Module):
         self.network, self.dynamics = model.network, dynamics
         self.observations = Columns(model.observation_codec)
         self.actions = Columns(model.action_codec)
+        self.disturbances = Columns(model.disturbance_codec)
         self.precision = precision
         self.scales = preprocessor.scales.converted(partial(torch.tensor, dtype=precision))
         self._backcast = preprocessor.floats(preprocessor.backcast)
@@ -29,11 +30,17 @@ class Edge(nn.Module):
         self.state_size = self.history_size + core[:, 0].numel()
 
     def normalise(self, flat: Tensor) -> Tensor:
-        return self.scales.normalise(flat.to(self.precision)).float()  # type: ignore[arg-type,attr-defined]
+        return self.scales.normalise(flat.to(self.precision)).float()
 
-    def normalise_actions(self, packed: Tensor) -> Tensor:
-        flat = self.actions.expand(packed).to(self.precision)
-        return self.scales.normalise_actions(flat).float()  # type: ignore[arg-type,attr-defined]
+    def normalise_inputs(self, action: Tensor, disturbances: Tensor | None = None) -> Tensor:
+        """Packed actions and disturbances, as the network reads them. None takes their mean."""
+        flat = self.actions.expand(action).to(self.precision)
+        if disturbances is None:
+            measured = self.scales.action_centre[flat.shape[1] :].expand(flat.shape[0], -1)
+        else:
+            measured = self.disturbances.expand(disturbances).to(self.precision)
+        flat = torch.cat([flat, measured], 1) if self.disturbances.count else flat
+        return self.scales.normalise_actions(flat).float()
 
     def fill(self, history: Tensor, age: Tensor) -> Tensor:
         """Guess the lags that lie before the start of episodes `age` `(B, 1)` steps old."""

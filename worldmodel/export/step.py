@@ -45,7 +45,7 @@ class _Step(nn.Module):
             first, edge.to_rows(cold), edge.to_rows(cold._replace(core=expected.core))
         )
 
-        action = edge.normalise_actions(inputs.get("action", age[:, :0]))
+        action = edge.normalise_inputs(inputs.get("action", age[:, :0]), inputs.get("disturbances"))
         state, trace, change = next(self._run(edge.dynamics, edge.from_rows(rows), [action], None))
         outcome, older = edge.dynamics.outcome(trace, change), age.clamp(max=edge.network.lags) + 1
         results = {
@@ -70,15 +70,15 @@ class _Step(nn.Module):
         """The state's flat observation. Columns that never move keep their exact value."""
         network = self.edge.network
         x = state.history[0, :, : network.size].to(before.dtype)
-        return torch.where(network.moves > 0, self.edge.scales.denormalise(x), before)  # type: ignore[arg-type,call-overload]
+        return torch.where(network.moves > 0, self.edge.scales.denormalise(x), before)
 
 
 def export_onnx(model: WorldModel, path: PathLike, overwrite: bool = False) -> None:
     """Write the model's expected step as an ONNX file, which runs without this package.
 
-    Its inputs are `observation`, `action`, `measured` and `state`, which is zeros at the start of
-    an episode. Its outputs are `next_observation`, `reward`, `termination`, `final_reward` and
-    `next_state`. Those that the data lacks are left out.
+    Its inputs are `observation`, `action`, `disturbances`, `measured` and `state`, which is zeros
+    at the start of an episode. Its outputs are `next_observation`, `reward`, `termination`,
+    `final_reward` and `next_state`. Those that the data lacks are left out.
     """
     if not isinstance(model, WorldModel):
         raise InputError(f"Can't export a {type(model).__name__}. Give a model from fit or load.")
@@ -89,5 +89,7 @@ def export_onnx(model: WorldModel, path: PathLike, overwrite: bool = False) -> N
     }
     if not model.action_codec.size:
         del inputs["action"]
+    if model.disturbance_codec.size:
+        inputs["disturbances"] = step.edge.disturbances.example()
     inputs |= {"measured": torch.ones(2, dtype=torch.bool), "state": step.blank}
     write_graph(step, inputs, step.outputs, model, path, overwrite)

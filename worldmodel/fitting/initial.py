@@ -77,7 +77,7 @@ def carry_over(
     if (model.core, model.architecture) != (core, architecture) or not old.resembles(scales):
         return None
     reward = np.r_[old.reward[:2], scales.reward[2:]]
-    kept = replace(old, low=scales.low, high=scales.high, reward=reward)
+    kept = replace(old, low=scales.low, high=scales.high, limits=scales.limits, reward=reward)
     preprocessor, network = (
         Preprocessor(kept, model.preprocessor.backcast),
         copy.deepcopy(model.network).cpu(),

@@ -5,6 +5,7 @@ import numpy as np
 from worldmodel.common.pieces import pieces
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.dataset import Dataset
+from worldmodel.model.limits import find_limits
 from worldmodel.model.scales import Scales
 
 BOX_MARGIN = 10
@@ -28,6 +29,7 @@ def measure_scales(dataset: Dataset) -> Scales:
         discrete[start:stop] = True
     action_centre, action_spread, _, _ = _moments(rollouts.flat_inputs)
 
+    last = dataset.ends + np.arange(len(rollouts))
     reward = np.zeros(0)
     if rollouts.flat_rewards is not None:
         mean, deviation, low, high = np.ravel(_moments(rollouts.flat_rewards[:, None]))
@@ -42,6 +44,7 @@ def measure_scales(dataset: Dataset) -> Scales:
         action_centre=action_centre,
         action_spread=action_spread,
         reward=reward,
+        limits=find_limits(rollouts.flat_observations, last[rollouts.terminated]),
     )
 
 

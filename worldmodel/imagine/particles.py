@@ -1,6 +1,8 @@
 """The tensors of N imagined environments, and the step that moves them all."""
 
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,9 +10,10 @@ from torch import Tensor
 
 from worldmodel.imagine.settings import Imagination, Start
 from worldmodel.imagine.static_graph import StaticGraph
-from worldmodel.imagine.tracking import latent
+from worldmodel.model.latent import latent
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, State
+from worldmodel.model.trace import Trace
 
 _BLOCK = 384
 """On a CPU, the most columns that step at once. More would outgrow its cache."""
@@ -24,15 +27,17 @@ class Particles:
     """
 
     def __init__(self, model: WorldModel, num_envs: int, settings: Imagination) -> None:
+        self._arguments = model, num_envs, settings
         self._network, self._device, self._settings = model.network, model.device, settings
         self._dynamics, self._members = model.dynamics(), model.network.members
-        self._sampler = model.sampler(self._dynamics) if settings.sample else None
-        self._pool = start_states(model, self._dynamics, settings.start)
+        self.generator = torch.Generator()
+        source = self.generator if settings.sample else None
+        self._own = model.propagation(self._dynamics, source, shared=None)
+        self._pool, self._places = start_states(model, self._dynamics, settings.start)
         self._terminates = model.terminates
         self._has_outcome = model.terminates or (
             settings.reward is None and model.preprocessor.scales.rewards_vary
         )
-        self.generator = torch.Generator()
 
         self._shared = settings.wary or settings.latent
         self._envs = torch.arange(num_envs, device=self._device)
@@ -40,7 +45,7 @@ class Particles:
         columns = int(self._column[-1]) + 1
         filler = self._pool.rows(self._envs.new_zeros(columns))
         self._state = State(*(part.contiguous() for part in filler))
-        self._actions = filler.history.new_zeros(num_envs, model.action_codec.size)
+        self._actions = filler.history.new_zeros(num_envs, model.network.action_size)
         self._member, self._cell = torch.zeros_like(self._envs), torch.zeros_like(self._envs)
         self._owner = self._envs.new_zeros(self._members * columns)
 
@@ -50,6 +55,25 @@ class Particles:
         self._blocks = [(self._state.rows(slice(a, b)), slice(a, b)) for a, b in edges]
         self._move = StaticGraph(self._move_all) if on_cpu and count == 1 else self._move_all
 
+    def __getstate__(self) -> Any:
+        """Only what varies. A copy of the rest would lose its views into the state."""
+        return (
+            self._arguments,
+            [part.numpy(force=True) for part in self._varying()],
+            self.generator.get_state().numpy(),
+        )
+
+    @torch.inference_mode()
+    def __setstate__(self, state: Any) -> None:
+        arguments, varying, generator = state
+        Particles.__init__(self, *arguments)
+        for ours, theirs in zip(self._varying(), varying, strict=True):
+            ours.copy_(torch.tensor(theirs))
+        self.generator.set_state(torch.tensor(generator))
+
+    def _varying(self) -> list[Tensor]:
+        return [*self._state, self._member, self._cell, self._owner]
+
     def deal(self) -> None:
         """Give each environment a member. A fresh offset lets even a single one meet them all."""
         self._member.copy_((self._envs + self._random_below(self._members, ())) % self._members)
@@ -57,14 +81,20 @@ class Particles:
         self._owner.zero_()
         self._owner[self._cell] = self._envs
 
-    def reset(self, numbers: np.ndarray) -> np.ndarray:
-        """Put M environments at random start states. Gives their normalised observations."""
+    def reset(self, numbers: np.ndarray, start: State | None) -> tuple[np.ndarray, np.ndarray]:
+        """Put M environments at random start states, or at the 1 or M rows of `start`.
+
+        Gives their normalised observations, and a place for each among the logged steps.
+        """
         envs = torch.from_numpy(numbers).to(self._device)
         picked = self._random_below(self._pool.core.shape[1], envs.shape)
+        places, pool = self._places[picked.numpy(force=True)], self._pool
+        if start is not None:
+            pool, picked = start, torch.arange(len(envs)).to(envs) % start.core.shape[1]
         members = slice(None) if self._shared else self._member[envs]
-        for part, pool in zip(self._state, self._pool, strict=True):
-            part[members, self._column[envs]] = pool[members, picked]
-        return self._pool.history[0, picked, : self._network.size].numpy(force=True)
+        for part, source in zip(self._state, pool, strict=True):
+            part[members, self._column[envs]] = source[members, picked]
+        return pool.history[0, picked, : self._network.size].numpy(force=True), places
 
     def step(self, actions: np.ndarray) -> np.ndarray:
         """Take normalised actions `(N, A)`. The result holds until the next step.
@@ -87,14 +117,10 @@ class Particles:
         return grid.flatten(0, 1).index_select(0, self._cell)
 
     def _move_block(self, block: State, action: Tensor, columns: slice) -> Tensor:
-        dynamics, sampler = self._dynamics, self._sampler
-        trace, core = dynamics.predict(block, action)
-        change = trace.mean if sampler is None else sampler.draw(trace, self.generator)
-        change = change.nan_to_num(nan=1e30)  # a core with no guarantee may overflow
-        if self._shared:
-            change = change.take_along_dim(self._member[None, columns, None], 0).expand_as(change)
-        block.history.copy_(dynamics.advance(block.history, action, change))
-        block.core.copy_(core)
+        dynamics = self._dynamics
+        after, trace, change = dynamics.step(block, action, partial(self._propagate, columns))
+        block.history.copy_(after.history)
+        block.core.copy_(after.core)
 
         reward = ended = disagreement = change.new_zeros(change.shape[:2])
         if self._has_outcome:
@@ -107,8 +133,12 @@ class Particles:
         figures = (part.unsqueeze(-1) for part in (reward.nan_to_num(), ended, disagreement))
         return torch.cat([block.history[..., : self._network.size], *figures], -1)
 
+    def _propagate(self, columns: slice, trace: Trace) -> Tensor:
+        rule = self._own._replace(followed=self._member[columns]) if self._shared else self._own
+        return rule(trace).nan_to_num(nan=1e30)  # a core with no guarantee may overflow
+
     def _threshold(self, shape: torch.Size) -> Tensor | float:
-        if self._sampler is None:
+        if not self._settings.sample:
             return 0.5
         return torch.rand(shape, generator=self.generator).to(self._device)
 
@@ -116,12 +146,15 @@ class Particles:
         return torch.randint(limit, shape, generator=self.generator).to(self._device)
 
 
-def start_states(model: WorldModel, dynamics: Dynamics, start: Start) -> State:
-    pool = (model.starts.cold if start == "reset" else model.starts.warm)(
-        model.preprocessor, dynamics
-    )
-    if start != "both":
-        return pool
-    cold = model.starts.cold(model.preprocessor, dynamics)
-    rows = torch.arange(pool.core.shape[1], device=model.device) % cold.core.shape[1]
-    return pool.joined(cold.rows(rows))
+def start_states(model: WorldModel, dynamics: Dynamics, start: Start) -> tuple[State, np.ndarray]:
+    """States to start from, and for each a flat index into the `(N, T)` steps of the starts."""
+    starts = model.starts
+    step, stretch = starts.usable.T.nonzero()
+    places = stretch * starts.usable.shape[1] + step
+    if start == "anywhere":
+        return starts.warm(model.preprocessor, dynamics), places
+    cold = starts.cold(model.preprocessor, dynamics)
+    if start == "reset":
+        return cold, places[np.linspace(0, len(places) - 1, len(starts.first)).astype(int)]
+    rows = torch.arange(len(places), device=model.device) % len(starts.first)
+    return starts.warm(model.preprocessor, dynamics).joined(cold.rows(rows)), np.tile(places, 2)

@@ -1,5 +1,6 @@
 """The batched simulator behind every imagined environment."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,16 @@ import torch
 from worldmodel.common.devices import threads_for
 from worldmodel.common.errors import InputError
 from worldmodel.common.randomness import torch_seed
-from worldmodel.common.settings import require_count, require_ensemble
+from worldmodel.common.settings import require_choice, require_count, require_ensemble
 from worldmodel.data.spaces import Codec
+from worldmodel.imagine.batches import batch_axes
+from worldmodel.imagine.disturbances import Disturbances
 from worldmodel.imagine.particles import Particles
 from worldmodel.imagine.rewards import users_rewards
 from worldmodel.imagine.settings import FAR, Imagination
-from worldmodel.imagine.tracking import latent_space
+from worldmodel.model.latent import latent_space
 from worldmodel.model.model import WorldModel
+from worldmodel.model.network import State
 
 MAX_ENVS = 2**20
 
@@ -38,11 +42,15 @@ class Simulator:
             require_ensemble(model.network.members)
         self.model, self.num_envs, self.settings = model, num_envs, settings
         self.horizon = settings.horizon or model.episode_length
-        self.codec = Codec(latent_space(model)) if settings.latent else model.observation_codec
+        self.codec = (
+            Codec(latent_space(model.network)) if settings.latent else model.observation_codec
+        )
         """Of the observations that this simulator gives."""
         self._particles = Particles(model, num_envs, settings)
+        self._disturbances = Disturbances(model, num_envs, settings.disturbances)
         seen = model.starts.seen
         self._range = seen.min(0), seen.max(0)
+        self.disturbed = model.disturbance_codec.size > 0
         self._elapsed = np.zeros(num_envs, int)
         self._flat = np.zeros((num_envs, model.observation_codec.size))
         self.observations = np.zeros((0, 0))
@@ -53,13 +61,22 @@ class Simulator:
         self._particles.generator.manual_seed(torch_seed(rng))
 
     @torch.inference_mode()
-    def reset(self, mask: np.ndarray | None = None) -> None:
-        """Begin new episodes in the environments that `mask` `(N,)` marks, or in all."""
+    def reset(
+        self, mask: np.ndarray | None = None, options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Begin new episodes in the environments that `mask` `(N,)` marks, or in all.
+
+        `options` are those of the environments' `reset`.
+        """
+        start = self._start(options or {})
         if mask is None or mask.all() or not self.observations.size:
             mask = np.ones(self.num_envs, bool)
             self._particles.deal()
         envs, flat = np.flatnonzero(mask), self._flat.copy()
-        flat[envs] = self.model.preprocessor.scales.denormalise(self._particles.reset(envs))
+        if start is not None and start.core.shape[1] not in (1, len(envs)):
+            raise InputError(f"The start has {start.core.shape[1]} rows. Give 1 or {len(envs)}.")
+        x, self._disturbances.places[envs] = self._particles.reset(envs, start)
+        flat[envs] = self.model.preprocessor.scales.denormalise(x)
         self._elapsed[envs] = 0
         self._arrive(flat)
 
@@ -73,8 +90,9 @@ class Simulator:
         if len(flat) != self.num_envs:
             raise InputError(f"Got {len(flat)} actions. Give {self.num_envs}, one an environment.")
         scales, before = model.preprocessor.scales, self._flat
+        inputs = np.c_[flat, self._disturbances.at(self._elapsed)] if self.disturbed else flat
         with threads_for(self.num_envs):
-            rows = self._particles.step(scales.normalise_actions(flat))
+            rows = self._particles.step(scales.normalise_actions(inputs))
         self._arrive(scales.denormalise(rows[:, :-3]))
         self._elapsed += 1
 
@@ -92,6 +110,28 @@ class Simulator:
             rewards = rewards - settings.penalty * rows[:, -1]
             truncated |= rows[:, -1] > (settings.max_disagreement or np.inf)
         return Transition(self.observations, rewards, terminated, truncated & ~terminated)
+
+    def infos(self) -> dict[str, np.ndarray]:
+        """The disturbances `(N, columns)` that will act on the next step, if the model has any."""
+        if not self.disturbed:
+            return {}
+        codec = self.model.disturbance_codec
+        return {"disturbances": codec.decode(self._disturbances.at(self._elapsed), clip=False)}
+
+    def _start(self, options: Mapping[str, Any]) -> State | None:
+        for name in options:
+            require_choice("An option of reset", name, ("start", "actions", "disturbances"))
+        start, model = options.get("start"), self.model
+        if start is None or isinstance(start, State):
+            if set(options) - {"start"}:
+                raise InputError("Give the observations of that history as the option 'start'.")
+            return start
+        codec = model.observation_codec
+        history = np.atleast_2d(codec.encode(start, batch_axes(codec.space, start)))
+        between = (
+            None if (v := options.get(k)) is None else [v] for k in ("actions", "disturbances")
+        )
+        return model.observe(torch.from_numpy(history[None]), *between)
 
     def _arrive(self, flat: np.ndarray) -> None:
         self._flat = flat

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 _WITH_OUT: dict[str, Callable[..., Any]] = {
     name: getattr(torch, name)
     for name in (
+        *("amax", "logaddexp"),
         *("add", "addcmul", "argmax", "baddbmm", "bmm", "cat", "clamp", "cumsum", "div", "eq"),
         *("exp", "gather", "gt", "index_select", "lerp", "lt", "matmul", "mean", "mul", "rand"),
         *("randn", "nan_to_num", "round", "rsqrt", "scatter", "sigmoid", "softmax", "sqrt"),

@@ -1,55 +1,20 @@
-"""The model's state along real episodes, and the latent vector that a policy reads of it."""
+"""The model's state along real episodes."""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from torch import Tensor
-from torch.nn import functional as F
 
+from worldmodel.model.latent import latent
 from worldmodel.model.model import WorldModel
-from worldmodel.model.network import Dynamics, Network, State
-from worldmodel.model.preprocessor import history_size
-
-_LATENT_LAGS = 8
-"""A latent vector has room for this many past steps, so that a refit never changes its size."""
-_LATENT_LIMIT = 10.0
-
-
-def latent(network: Network, state: State) -> Tensor:
-    """`(B, L)`: the normalised observation, the latest steps and the first member's core."""
-    room = history_size(network.size, network.action_size, _LATENT_LAGS)
-    history, core = state.history[0, :, :room], state.core[0].flatten(1)[:, : network.core.width]
-    parts = (
-        F.pad(history, (0, room - history.shape[1])),
-        F.pad(core, (0, network.core.width - core.shape[1])),
-    )
-    return torch.cat(parts, 1).nan_to_num().clamp(-_LATENT_LIMIT, _LATENT_LIMIT)
-
-
-def latent_space(model: WorldModel) -> spaces.Box:
-    network = model.network
-    size = history_size(network.size, network.action_size, _LATENT_LAGS) + network.core.width
-    return spaces.Box(-_LATENT_LIMIT, _LATENT_LIMIT, (size,), np.float32)
-
-
-def follow(dynamics: Dynamics, state: State, action: Tensor, x: Tensor) -> State:
-    """The state after actions `(B, A)` led to observations `(B, D)`, both normalised."""
-    network = dynamics.network
-    action, x = (part.expand(network.members, -1, -1) for part in (action, x))
-    change = (x - state.history[..., : network.size]) / network.step_size.where(
-        network.moves > 0, torch.inf
-    )
-    lags = dynamics.advance(state.history, action, change)[..., network.size :]
-    return State(torch.cat([x, lags], -1), dynamics.predict(state, action)[1])
+from worldmodel.model.network import Dynamics, State
 
 
 class Belief(NamedTuple):
     """What is known of B real episodes, once an action has been chosen in each."""
 
     state: State
-    actions: np.ndarray  # (B, A), flat
+    actions: np.ndarray  # (B, A), flat. Any disturbances follow, or are taken to be at their mean
 
 
 class Tracker:
@@ -59,6 +24,9 @@ class Tracker:
     def __init__(self, model: WorldModel) -> None:
         self.model, self.dynamics = model, Dynamics(model.network)
 
+    def __reduce__(self) -> tuple[type, tuple[WorldModel]]:
+        return Tracker, (self.model,)
+
     @torch.no_grad()
     def update(
         self, belief: Belief | None, observations: np.ndarray, starts: np.ndarray | None = None
@@ -67,11 +35,14 @@ class Tracker:
         if belief is None or len(belief.actions) != len(observations):
             return self._cold(observations)
         preprocessor = self.model.preprocessor
+        usual = preprocessor.scales.action_centre[belief.actions.shape[1] :]
         step = (
-            preprocessor.scales.normalise_actions(belief.actions),
+            preprocessor.scales.normalise_actions(
+                np.c_[belief.actions, np.tile(usual, (len(observations), 1))]
+            ),
             preprocessor.scales.normalise(observations),
         )
-        state = follow(self.dynamics, belief.state, *map(preprocessor.floats, step))
+        state = self.dynamics.follow(belief.state, *map(preprocessor.floats, step))
         if starts is not None and (rows := np.flatnonzero(starts).tolist()):
             for part, cold in zip(state, self._cold(observations[rows]), strict=True):
                 part[:, rows] = cold
@@ -81,5 +52,5 @@ class Tracker:
         return latent(self.model.network, state).cpu().numpy()
 
     def _cold(self, observations: np.ndarray) -> State:
-        none = np.zeros((len(observations), 0, self.model.action_codec.size))
+        none = np.zeros((len(observations), 0, self.model.network.action_size))
         return self.model.warm(self.dynamics, observations[:, None], none)

@@ -25,7 +25,8 @@ def find_circles(scales: Scales, starts: Starts) -> np.ndarray:
     products = halves.T @ halves / len(rows)
     errors = products.diagonal() + products.diagonal()[:, None] + 2 * products
     found = np.triu(errors < _TOLERANCE**2, 1)
-    found &= halves.std(0) > 10 * _TOLERANCE
+    # An angle takes many values, unlike two switches of which one is always on.
+    found &= (np.diff(np.sort(halves, 0), axis=0) > 10 * _TOLERANCE).sum(0) > 2
     unique = (found | found.T).sum(0) == 1
     return columns[np.argwhere(found & unique & unique[:, None])]
 

@@ -24,7 +24,7 @@ from worldmodel.reports import json_text
 _Arrays = dict[str, np.ndarray]
 
 _FLAGS = ("scales.discrete", "starts.usable")
-_MAY_BE_INFINITE = ("scales.low", "scales.high")
+_MAY_BE_INFINITE = ("scales.low", "scales.high", "scales.limits")
 
 
 @dataclass(eq=False, repr=False)
@@ -97,6 +97,7 @@ def _assemble(header: dict[str, Any], arrays: _Arrays) -> Parts:
     require_count("episode_length", header["episode_length"], 1)
     if not isinstance(header["terminates"], bool) or not isinstance(header["table"], dict | None):
         raise TypeError("terminates or table has the wrong type")
+    arrays.setdefault("scales.limits", np.tile([[-np.inf], [np.inf]], observations.size))
     _require_shapes(
         arrays, _data_shapes(arrays, observations.size, actions.size + disturbances.size)
     )
@@ -162,6 +163,7 @@ def _data_shapes(arrays: _Arrays, size: int, actions: int) -> dict[str, tuple[in
         for field in fields(Scales)
     } | {
         "scales.reward": (4 if arrays["scales.reward"].size else 0,),
+        "scales.limits": (2, size),
         "backcast": (lags, history + 1, history),
         "starts.observations": (windows, steps + 1, size),
         "starts.actions": (windows, steps, actions),

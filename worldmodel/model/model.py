@@ -2,9 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,19 +18,18 @@ from worldmodel.common.errors import InputError
 from worldmodel.common.randomness import numpy_generator, torch_generator
 from worldmodel.common.settings import require_count
 from worldmodel.common.storage import PathLike
-from worldmodel.model.circles import OnCircles, find_circles
-from worldmodel.model.files import Parts, read_parts, write_parts
-from worldmodel.model.network import Dynamics, State, time_major
-from worldmodel.model.sampling import Sampler
+from worldmodel.model.files import read_parts, write_parts
+from worldmodel.model.network import Dynamics, time_major
+from worldmodel.model.rollout import TensorModel
 from worldmodel.model.trace import Trace
 
 
 @dataclass(eq=False, repr=False)
-class WorldModel(Parts):
+class WorldModel(TensorModel):
     """A learned simulator. `fit` makes one, and `load` opens a saved one.
 
-    Its methods take and give NumPy arrays in the data's own units. For a Dict or Tuple space, an
-    array is a dict or tuple of arrays.
+    `observe` and `rollout` work on tensors. The other methods take and give NumPy arrays in the
+    data's own units. For a Dict or Tuple space, an array is a dict or tuple of arrays.
     """
 
     @property
@@ -41,14 +39,6 @@ class WorldModel(Parts):
     @property
     def action_space(self) -> spaces.Space:
         return self.action_codec.space
-
-    @property
-    def has_rewards(self) -> bool:
-        return len(self.preprocessor.scales.reward) > 0
-
-    @property
-    def device(self) -> torch.device:
-        return self.preprocessor.device
 
     def to(self, device: Device) -> WorldModel:
         """This model if it is on `device`, such as "cuda", or else a copy there."""
@@ -69,16 +59,24 @@ class WorldModel(Parts):
 
     @torch.inference_mode()
     def simulate(
-        self, observations: Any, actions: Any, sample: bool = False, seed: int | None = None
+        self,
+        observations: Any,
+        actions: Any,
+        sample: bool = False,
+        seed: int | None = None,
+        *,
+        disturbances: Any = None,
     ) -> Any:
         """The H observations `(B, H, obs)` that follow a context, under the given actions.
 
         `observations` is `(B, C, obs)` and `actions` `(B, C - 1 + H, act)`, for any C ≥ 1. A model
         without actions takes the number H in their place. The result is the expected trajectory,
         or with `sample` one random trajectory for each row, each from one member of the ensemble.
+        A model with disturbances needs a row of them for each action.
         """
         generator = torch_generator(numpy_generator(seed)) if sample else None
-        predicted = self._forecast(observations, actions, generator, 1, lambda step: step[:, 0])
+        given = self._encode(observations, actions, disturbances)
+        predicted = self._forecast(*given, generator, 1, lambda step: step[:, 0])
         if self.on_box(predicted).any():
             warnings.warn("The prediction diverged, and was held at the output box.", stacklevel=3)
         return self.observation_codec.decode(predicted)
@@ -91,6 +89,8 @@ class WorldModel(Parts):
         level: float = 0.9,
         samples: int = 100,
         seed: int | None = None,
+        *,
+        disturbances: Any = None,
     ) -> tuple[Any, Any]:
         """The lower and upper ends of the range that holds `level` of the random trajectories.
 
@@ -105,11 +105,14 @@ class WorldModel(Parts):
             return np.quantile(codec.contract(step), tails, axis=1, method="weibull")
 
         generator = torch_generator(numpy_generator(seed))
-        low, high = self._forecast(observations, actions, generator, samples, ends)
+        given = self._encode(observations, actions, disturbances)
+        low, high = self._forecast(*given, generator, samples, ends)
         return codec.unpack(low), codec.unpack(high)
 
     @torch.inference_mode()
-    def log_likelihood(self, observations: Any, actions: Any = None) -> np.ndarray:
+    def log_likelihood(
+        self, observations: Any, actions: Any = None, *, disturbances: Any = None
+    ) -> np.ndarray:
         """The log-density `(B, T)` of each next observation given all before it, in nats.
 
         `observations` is `(B, T + 1, obs)` and `actions` `(B, T, act)`. The density is the
@@ -121,16 +124,20 @@ class WorldModel(Parts):
             return dynamics.density(trace).log_density(change, network.moves).logsumexp(0)
 
         units = np.log(network.members) + np.log(scales.change[scales.moves]).sum()
-        return self._along(dynamics, observations, actions, log_density) - units
+        return self._along(dynamics, observations, actions, disturbances, log_density) - units
 
     @torch.inference_mode()
-    def disagreement(self, observations: Any, actions: Any = None) -> np.ndarray:
+    def disagreement(
+        self, observations: Any, actions: Any = None, *, disturbances: Any = None
+    ) -> np.ndarray:
         """The spread `(B, T)` of the members' predictions, in units of a typical step's change.
 
         The arguments are those of `log_likelihood`.
         """
         dynamics = Dynamics(self.network)
-        return self._along(dynamics, observations, actions, lambda t, _: dynamics.disagreement(t))
+        return self._along(
+            dynamics, observations, actions, disturbances, lambda t, _: dynamics.disagreement(t)
+        )
 
     def certificate(self) -> Certificate:
         """What is guaranteed about the core, and what is estimated at the start states."""
@@ -166,57 +173,10 @@ class WorldModel(Parts):
         (low, high), slack = self.box, 1e-3 * self.preprocessor.scales.spread
         return ~((flat > low + slack) & (flat < high - slack)).all(-1)
 
-    def dynamics(self) -> Dynamics:
-        """The equations that every free run follows."""
-        if len(self._circles):
-            return OnCircles(self.network, self.preprocessor.scales, self._circles)
-        return Dynamics(self.network)
-
-    @cached_property
-    def _circles(self) -> np.ndarray:
-        return find_circles(self.preprocessor.scales, self.starts)
-
-    def sampler(self, dynamics: Dynamics) -> Sampler:
-        return Sampler(dynamics, self.preprocessor, self.observation_codec.one_hot)
-
-    def warm(self, dynamics: Dynamics, observations: np.ndarray, actions: np.ndarray) -> State:
-        """The state at the last of `(B, C, D)` flat observations, given `(B, C - 1, A)` actions."""
-        sequences = self.preprocessor.sequences(observations, actions)
-        core = dynamics.start(sequences.history[:, 0]).core
-        for _, _, states in dynamics.observe_in_pieces(sequences):
-            core = states[-1]
-        return State(sequences.history[:, -1].expand(self.network.members, -1, -1), core)
-
-    def run(
-        self,
-        dynamics: Dynamics,
-        state: State,
-        actions: Iterable[Tensor],
-        generator: torch.Generator | None,
-    ) -> Iterator[tuple[State, Trace, Tensor]]:
-        """Step the ensemble as one under normalised actions, each `(B, A)`.
-
-        Every member is fed the same next observation: the members' mean or, with a generator, a
-        sample from the row's own member. Yields the new state, the trace and the change.
-        """
-        members, batch = state.history.shape[:2]
-        if generator is not None:
-            sampler, rows = self.sampler(dynamics), torch.arange(batch, device=self.device)
-            own = (rows + int(torch.randint(members, (), generator=generator))) % members
-        for shared in actions:
-            action = shared.expand(members, -1, -1)
-            trace, core = dynamics.predict(state, action)
-            if generator is None:
-                change = trace.mean.mean(0).expand(members, -1, -1)
-            else:
-                change = sampler.draw(trace, generator)[own, rows].expand(members, -1, -1)
-            state = State(dynamics.advance(state.history, action, change), core)
-            yield state, trace, change
-
     def _forecast(
         self,
-        observations: Any,
-        actions: Any,
+        context: np.ndarray,
+        plan: np.ndarray,
         generator: torch.Generator | None,
         copies: int,
         summary: Callable[[np.ndarray], np.ndarray],
@@ -225,7 +185,6 @@ class WorldModel(Parts):
 
         `summary` turns `(B, copies, D)` into `(..., columns)`. The result is `(..., H, columns)`.
         """
-        context, plan = self._encode(observations, actions)
         known, last = context.shape[1] - 1, context[:, -1:]
         if plan.shape[1] <= known:
             raise InputError(
@@ -256,10 +215,11 @@ class WorldModel(Parts):
         dynamics: Dynamics,
         observations: Any,
         actions: Any,
+        disturbances: Any,
         measure: Callable[[Trace, Tensor], Tensor],
     ) -> np.ndarray:
         """`(B, T)`: a measure of the trace and the real change, at every step of real data."""
-        context, plan = self._encode(observations, 0 if actions is None else actions)
+        context, plan = self._encode(observations, 0 if actions is None else actions, disturbances)
         if plan.shape[1] != context.shape[1] - 1 or not plan.shape[1]:
             raise InputError(
                 f"Got {context.shape[1]} observations and {plan.shape[1]} actions for each row. "
@@ -272,21 +232,27 @@ class WorldModel(Parts):
             )
         return values.view(-1, len(context)).T.cpu().double().numpy()
 
-    def _encode(self, observations: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Flat `(B, C, D)` observations and `(B, T, A)` actions, checked."""
+    def _encode(
+        self, observations: Any, actions: Any, disturbances: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Flat `(B, C, D)` observations and `(B, T, A)` inputs, checked."""
         context = self.observation_codec.encode(observations, 2)
         batch, length = context.shape[:2]
         if not batch or not length:
             raise InputError("There are no observations. Give at least one row of at least one.")
         if not self.action_codec.size and isinstance(actions, int | np.integer):
             require_count("The number of steps", actions, 0)
-            return context, np.zeros((batch, length - 1 + actions, 0))
-        plan = self.action_codec.encode(actions, 2)
+            plan = np.zeros((batch, length - 1 + actions, 0))
+        else:
+            plan = self.action_codec.encode(actions, 2)
         if len(plan) != batch:
             raise InputError(
                 f"Got {batch} rows of observations and {len(plan)} of actions. Make them equal."
             )
-        return context, plan
+        if disturbances is None and not self.disturbance_codec.size:
+            return context, plan
+        measured = self._flat(self.disturbance_codec, disturbances, (batch, plan.shape[1]))
+        return context, np.concatenate([plan, measured.numpy(force=True)], -1)
 
 
 def load(path: PathLike, device: Device = "cpu") -> WorldModel:

@@ -16,13 +16,15 @@ from torch.nn import functional as F
 from worldmodel.common.settings import require_count
 from worldmodel.cores import CoreSettings
 from worldmodel.cores.base import scan
-from worldmodel.cores.layers import Affine, narrow_layer, without_bias
+from worldmodel.cores.layers import Affine, Map, narrow_layer, without_bias
 from worldmodel.model.density import Density, DensityHead
 from worldmodel.model.outcome import Outcome, OutcomeHead
 from worldmodel.model.preprocessor import Preprocessor, Sequences, history_size
 from worldmodel.model.trace import Trace, own_rows
 
 MAX_LAGS = 128
+_LIMIT_SLOPE = 100.0
+"""The rise in the log-odds of a termination for each standard deviation past a limit."""
 _PIECE_ROWS = 512
 """So few rows stay in the processor's cache."""
 
@@ -70,6 +72,29 @@ class State(NamedTuple):
         """Each row, `copies` times in a row."""
         return State(*(part.repeat_interleave(copies, 1) for part in self))
 
+    def dealt(self) -> State:
+        """Each member's own share of the rows, which come in as many equal runs."""
+        rows = torch.arange(self.history.shape[1], device=self.history.device)
+        return self.own_rows(rows.view(len(self.history), -1))
+
+    def gathered(self) -> State:
+        """The inverse of `dealt`. Every member takes a row as its own member left it."""
+        return State(*(p.flatten(0, 1).expand(len(p), *[-1] * (p.ndim - 1)) for p in self))
+
+    def detach(self) -> State:
+        """The same state, cut off from the gradients of what led to it."""
+        return State(*(part.detach() for part in self))
+
+
+class Step(NamedTuple):
+    """One closed-loop step."""
+
+    state: State
+    """Where it led."""
+    trace: Trace
+    change: Tensor
+    """`(E, B, D)`: by how much the observation moved."""
+
 
 class Network(nn.Module):
     """The weights. The expected change is a linear model's plus a learned correction."""
@@ -84,6 +109,7 @@ class Network(nn.Module):
     low: Tensor
     high: Tensor
     moves: Tensor
+    limits: Tensor
 
     def __init__(
         self,
@@ -116,6 +142,7 @@ class Network(nn.Module):
         self.register_buffer("residual", torch.ones(self.size))
         for name in ("step_size", "low", "high", "moves"):
             self.register_buffer(name, torch.zeros(self.size), persistent=False)
+        self.register_buffer("limits", torch.zeros(2, self.size), persistent=False)
         self.use(preprocessor)
 
     def use(self, preprocessor: Preprocessor) -> None:
@@ -124,6 +151,7 @@ class Network(nn.Module):
         self.step_size.copy_(torch.from_numpy(scales.change / scales.spread))
         self.low.copy_(torch.from_numpy(scales.normalise(scales.low)))
         self.high.copy_(torch.from_numpy(scales.normalise(scales.high)))
+        self.limits.copy_(torch.from_numpy(scales.normalise(scales.limits)))
         self.moves.copy_(torch.from_numpy(scales.moves))
         # A category's density is a narrow bump, since a spike would make the likelihood infinite.
         floor = np.where(scales.discrete & scales.moves, 0.02, 1e-6)
@@ -164,6 +192,32 @@ class Dynamics:
         inputs = self.encode(features)
         output, core = self.recur(self.drive(inputs), state.core)
         return self._trace(features, inputs, output), core
+
+    def step(self, state: State, action: Tensor, propagate: Callable[[Trace], Tensor]) -> Step:
+        """The one closed-loop step, under `(E, B, A)` actions or shared `(B, A)` ones.
+
+        `propagate` turns what the members predict into the change that is fed back to each.
+        """
+        if action.ndim == 2:
+            action = action.expand(self.network.members, -1, -1)
+        trace, core = self.predict(state, action)
+        change = propagate(trace)
+        return Step(State(self.advance(state.history, action, change), core), trace, change)
+
+    def follow(self, state: State, action: Tensor, x: Tensor) -> State:
+        """The state after actions `(B, A)` led to the real `(B, D)`. A NaN is predicted."""
+        network, missing = self.network, x.isnan()
+        seen = (x.nan_to_num() - state.history[..., : network.size]) * self._inverse_step
+        history, core = self.step(state, action, lambda t: t.mean.mean(0).where(missing, seen))[0]
+        predicted, lags = history.tensor_split([network.size], -1)
+        return State(torch.cat([predicted.where(missing, x), lags], -1), core)
+
+    def warm(self, sequences: Sequences) -> State:
+        """The state at the end of real sequences."""
+        core = self.start(sequences.history[:, 0]).core
+        for _, _, states in self.observe_in_pieces(sequences):
+            core = states[-1]
+        return State(sequences.history[:, -1].expand(self.network.members, -1, -1), core)
 
     def advance(self, history: Tensor, action: Tensor, change: Tensor) -> Tensor:
         """The history after the observation moves by `change`, kept inside the output box."""
@@ -212,9 +266,8 @@ class Dynamics:
     def roll(self, state: State, actions: Tensor) -> Tensor:
         """Feed each member's mean back under `(B, H, A)` actions: `(E, B, H, D)` observations."""
         histories = []
-        for action in actions.expand(self.network.members, -1, -1, -1).unbind(2):
-            trace, core = self.predict(state, action)
-            state = State(self.advance(state.history, action, trace.mean), core)
+        for action in actions.unbind(1):
+            state = self.step(state, action, lambda trace: trace.mean).state
             histories.append(state.history)
         return torch.stack(histories, 2)[..., : self.network.size]
 
@@ -228,7 +281,23 @@ class Dynamics:
         features, memory = trace.features, trace.latent[..., : self._core_width]
         if change.ndim < features.ndim:
             change = change.expand(len(features), -1, -1)
-        return self._outcome(torch.cat([features, memory, change], -1))
+        outcome = self._outcome(torch.cat([features, memory, change], -1))
+        if self._limits is None:
+            return outcome
+        x = torch.addcmul(features[..., : self.network.size], change, self.network.step_size)
+        return outcome._replace(logit=torch.logaddexp(outcome.logit, self._limits(x).amax(1)))
+
+    @cached_property
+    def _limits(self) -> Map | None:
+        """Observations to the log-odds `(E, limits, N)` that each limit has been passed."""
+        network = self.network
+        side, column = network.limits.isfinite().nonzero().unbind(1)
+        if not len(side):
+            return None
+        slope = (2 * side - 1).to(network.limits.dtype) * _LIMIT_SLOPE
+        matrix = F.one_hot(column, network.size).T * slope
+        bias = -slope * network.limits[side, column]
+        return narrow_layer(matrix.expand(network.members, -1, -1), bias.view(1, 1, -1))
 
     @cached_property
     def _outcome(self) -> Callable[[Tensor], Outcome]:

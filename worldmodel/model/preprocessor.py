@@ -14,10 +14,7 @@ import torch
 from torch import Tensor
 
 from worldmodel.common.devices import CPU
-from worldmodel.model.scales import Scales
-
-Array = Any
-"""A NumPy array or, on a GPU, a tensor."""
+from worldmodel.model.scales import Array, Scales
 
 
 class Sequences(NamedTuple):
@@ -59,10 +56,14 @@ class Preprocessor:
         `age` count.
         """
         if age is None:
-            age, padding = np.zeros(len(observations), int), ((0, 0), (self.lags, 0), (0, 0))
-            observations = self.resident(np.pad(observations, padding, mode="edge"))
-            actions = self.resident(np.pad(actions, padding))
-        scales, backcast = self._constants
+            age = np.zeros(len(observations), int)
+            observations, actions = self.resident(observations), self.resident(actions)
+            library: Any = torch if isinstance(observations, Tensor) else np
+            before = [observations[:, :1]] * self.lags
+            observations = library.concatenate([*before, observations], 1)
+            unknown = library.zeros_like(observations[:, : self.lags][..., [0] * actions.shape[-1]])
+            actions = library.concatenate([unknown, actions], 1)
+        scales, backcast = self.scales_for(observations), self._backcast_for(observations)
         history, actions, change = stack_lags(scales, self.lags, observations, actions)
         early = history[:, : self.lags]
         known = age[:, None] + np.arange(early.shape[1])
@@ -71,9 +72,18 @@ class Preprocessor:
             early[rows] = early[rows] @ fill[:-1] + fill[-1]
         return Sequences(self.floats(history), self.floats(actions), self.floats(change))
 
-    def resident(self, values: np.ndarray) -> Array:
-        """The values on the device. A CPU keeps the array, since NumPy has less overhead."""
-        return values if self.device == CPU else torch.tensor(values, device=self.device)
+    @property
+    def precision(self) -> torch.dtype:
+        """The type in which tensors change units: float64, where the device has it."""
+        return torch.float32 if self.device.type == "mps" else torch.float64
+
+    def resident(self, values: Array) -> Array:
+        """The values on the device. A CPU keeps an array, since NumPy has less overhead."""
+        return values if self.device == CPU or isinstance(values, Tensor) else self._tensor(values)
+
+    def scales_for(self, values: Array) -> Scales:
+        """The scales, as the same kind of array as `values`."""
+        return self._tensors[0] if isinstance(values, Tensor) else self.scales
 
     def floats(self, values: Array) -> Tensor:
         """A copy in the network's type, on its device."""
@@ -81,9 +91,17 @@ class Preprocessor:
             return values.to(torch.float32, copy=True)
         return torch.from_numpy(values.astype(np.float32)).to(self.device)
 
+    def _backcast_for(self, values: Array) -> Array:
+        return self._tensors[1] if isinstance(values, Tensor) else self.backcast
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        dtype = self.precision if values.dtype == np.float64 else None
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
     @cached_property
-    def _constants(self) -> tuple[Scales, Array]:
-        return self.scales.converted(self.resident), self.resident(self.backcast)
+    @torch.inference_mode(False)
+    def _tensors(self) -> tuple[Scales, Tensor]:
+        return self.scales.converted(self._tensor), self._tensor(self.backcast)
 
 
 def stack_lags(
@@ -91,7 +109,7 @@ def stack_lags(
 ) -> tuple[Array, Array, Array]:
     """The histories, actions and changes of T steps, in float64, from `lags + T` raw steps."""
     library: Any = torch if isinstance(observations, Tensor) else np
-    observations = library.asarray(observations, dtype=library.float64)
+    observations = observations + library.zeros_like(scales.centre)  # as precise as the scales
     change = scales.normalise_change(observations[:, 1:] - observations[:, :-1])
     actions = scales.normalise_actions(actions)
     history = scales.normalise(observations[:, lags:])

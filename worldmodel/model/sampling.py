@@ -1,4 +1,6 @@
-"""Random steps from the predicted density."""
+"""From what the members predict to the change that happens."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +15,13 @@ class Sampler:
     """Draws changes in the observation, which leave its discrete columns discrete."""
 
     def __init__(
-        self, dynamics: Dynamics, preprocessor: Preprocessor, one_hot: list[tuple[int, int]]
+        self,
+        dynamics: Dynamics,
+        preprocessor: Preprocessor,
+        one_hot: list[tuple[int, int]],
+        generator: torch.Generator,
     ) -> None:
+        self._generator = generator
         scales, self._device = preprocessor.scales, preprocessor.device
         self._density, self._one_hot = dynamics.density, one_hot
         self._size = len(scales.centre)
@@ -28,9 +35,9 @@ class Sampler:
         )
         self._per_change = preprocessor.floats(scales.normalise_change(np.ones(self._size)))
 
-    def draw(self, trace: Trace, generator: torch.Generator) -> Tensor:
+    def __call__(self, trace: Trace) -> Tensor:
         """A random change `(E, N, D)` for each member."""
-        change = self._density.sample(trace, generator)
+        change = self._density.sample(trace, self._generator)
         if self._discrete is None:
             return change
         before = torch.addcmul(self._centre, trace.features[..., : self._size], self._spread)
@@ -43,3 +50,22 @@ class Sampler:
             done = stop
         snapped = torch.cat([*parts, after[..., done:]], -1).round()
         return torch.where(self._discrete, (snapped - before) * self._per_change, change)
+
+
+class Propagation(NamedTuple):
+    """Chooses the change `(E, N, D)` that is fed back. By default each member takes its mean."""
+
+    sampler: Sampler | None = None
+    """Draws the change."""
+    followed: Tensor | None = None
+    """`(N,)`: the member whose change all members take, in each row."""
+    average: bool = False
+    """Whether all members take the average of their changes."""
+
+    def __call__(self, trace: Trace) -> Tensor:
+        change = trace.mean if self.sampler is None else self.sampler(trace)
+        if self.average:
+            return change.mean(0).expand_as(change)
+        if self.followed is None:
+            return change
+        return change.take_along_dim(self.followed[None, :, None], 0).expand_as(change)

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+type Array = Any
+"""A NumPy array or, for scales that were `converted`, a tensor."""
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -24,6 +27,8 @@ class Scales:
     action_spread: np.ndarray
     reward: np.ndarray
     """The rewards' centre, spread, least and greatest imagined value. Empty without rewards."""
+    limits: np.ndarray
+    """`(2, D)`: episodes end below the first row and above the second. Mostly infinite."""
 
     @property
     def moves(self) -> np.ndarray:
@@ -48,21 +53,21 @@ class Scales:
         """With each array converted, so that the methods below work on tensors too."""
         return Scales(**{name: convert(array) for name, array in vars(self).items()})
 
-    def normalise(self, observations: np.ndarray) -> np.ndarray:
+    def normalise(self, observations: Array) -> Array:
         return (observations - self.centre) / self.spread
 
-    def denormalise(self, x: np.ndarray) -> np.ndarray:
+    def denormalise(self, x: Array) -> Array:
         return x * self.spread + self.centre
 
-    def normalise_change(self, change: np.ndarray) -> np.ndarray:
+    def normalise_change(self, change: Array) -> Array:
         return change * self.moves / (self.change + ~self.moves)
 
-    def normalise_actions(self, actions: np.ndarray) -> np.ndarray:
+    def normalise_actions(self, actions: Array) -> Array:
         return (actions - self.action_centre) / self.action_spread
 
-    def normalise_rewards(self, rewards: np.ndarray) -> np.ndarray:
+    def normalise_rewards(self, rewards: Array) -> Array:
         return (rewards - self.reward[0]) / self.reward[1]
 
-    def denormalise_rewards(self, rewards: np.ndarray) -> np.ndarray:
+    def denormalise_rewards(self, rewards: Array) -> Array:
         centre, spread, low, high = self.reward
         return (rewards * spread + centre).clip(low, high)

@@ -15,7 +15,7 @@ from worldmodel.common.randomness import torch_generator
 from worldmodel.fitting.soap import Soap
 from worldmodel.imagine.particles import start_states
 from worldmodel.imagine.settings import FAR, Imagination
-from worldmodel.imagine.tracking import latent
+from worldmodel.model import latent
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import State
 from worldmodel.model.trace import Trace
@@ -90,8 +90,11 @@ class _Episodes:
     ) -> None:
         self.agent, self.model, self.imagination, self.rng = agent, model, imagination, rng
         self.dynamics, self.generator = model.dynamics(), torch_generator(rng)
-        self.sampler, self.members = model.sampler(self.dynamics), model.network.members
-        self.pool = start_states(model, self.dynamics, "both")
+        self.sampler, self.members = (
+            model.propagation(self.dynamics, self.generator, None),
+            model.network.members,
+        )
+        self.pool = start_states(model, self.dynamics, "both")[0]
         self.steps = min(length, _STEPS + _STEPS // 2 * model.terminates)
         self.long = length > 2 * self.steps
         self.shared = bool(imagination.penalty or agent.memory)
@@ -159,7 +162,7 @@ class _Episodes:
             change = trace.mean
             if self.imagination.sample:
                 with torch.no_grad():
-                    noise = self.sampler.draw(trace, self.generator) - change
+                    noise = self.sampler(trace) - change
                 change = change + noise
             if self.shared:
                 change = change.take_along_dim(self.own, 0).expand_as(change)

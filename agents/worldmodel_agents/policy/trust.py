@@ -25,7 +25,7 @@ def is_noisy(model: WorldModel) -> bool:
     starts, dynamics = model.starts, Dynamics(model.network)
     sequences = model.preprocessor.sequences(starts.observations, starts.actions)
     trace, usable = dynamics.observe(sequences)[0], starts.usable.T.ravel()
-    drawn = model.sampler(dynamics).draw(trace, torch.Generator().manual_seed(0))
+    drawn = model.propagation(dynamics, torch.Generator().manual_seed(0), None)(trace)
     real, imagined = (
         float((change - trace.mean)[:, usable].norm(dim=-1).median())
         for change in (time_major(sequences.change), drawn)

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from worldmodel.common.errors import InputError
 from worldmodel.data.collecting.environments import make_env
 from worldmodel.data.spaces import Codec, action_codec
+from worldmodel.imagine import batch_axes
 
 
 class Adapter:
@@ -92,14 +93,6 @@ class Adapted:
         seen = self.adapter.observation(observation)
         chosen, state = self.algorithm.predict(seen, state, episode_start, deterministic)
         return self.adapter.action(chosen), state
-
-
-def batch_axes(space: spaces.Space, observation: Any) -> int:
-    """1 for a batch of observations, and 0 for a single one."""
-    while isinstance(space, spaces.Dict | spaces.Tuple):
-        key: Any = next(iter(space.keys())) if isinstance(space, spaces.Dict) else 0
-        space, observation = space[key], observation[key]
-    return int(np.ndim(observation) > len(space.shape or ()))
 
 
 def _suits(space: spaces.Space) -> bool:

@@ -5,7 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from worldmodel.imagine.tracking import Belief, Tracker, latent_space
+from worldmodel.imagine.tracking import Belief, Tracker
+from worldmodel.model import latent_space
 from worldmodel.model.model import WorldModel
 
 
@@ -18,7 +19,7 @@ class WithMemory(gym.Wrapper):
 
     def __init__(self, env: gym.Env, model: WorldModel) -> None:
         super().__init__(env)
-        self.observation_space = latent_space(model)
+        self.observation_space = latent_space(model.network)
         self.model, self._tracker = model, Tracker(model)
 
     def reset(

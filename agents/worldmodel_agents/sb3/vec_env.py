@@ -1,6 +1,7 @@
 """The simulator's SB3 face."""
 
 import warnings
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -30,17 +31,21 @@ class ImaginedVecEnv(VecEnv):
     """Whether `adapt` translates the actions that arrive here."""
 
     def __init__(self, model: WorldModel, num_envs: int, **settings: Any) -> None:
-        self.simulator = Simulator(model, num_envs, Imagination(**settings))
+        self.simulator = Simulator(model, num_envs, Imagination.of(settings))
         self._batched = batch_space(self.simulator.codec.space, 1)
         self._shifted = bool(np.any(getattr(model.action_space, "start", 0)))
-        super().__init__(num_envs, self.simulator.codec.space, model.action_space)
+        super().__init__(num_envs, *deepcopy((self.simulator.codec.space, model.action_space)))
 
     def reset(self) -> Any:
         if self._seeds[0] is not None:
             self.simulator.seed(np.random.default_rng(self._seeds[0]))
+        self.simulator.reset()
+        for index, options in enumerate(self._options):
+            if options:
+                self.simulator.reset(np.arange(self.num_envs) == index, options)
         self._reset_seeds()
         self._reset_options()
-        self.simulator.reset()
+        self._add_infos(self.reset_infos)
         return self._observations()
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -62,6 +67,7 @@ class ImaginedVecEnv(VecEnv):
             for index, final in zip(np.flatnonzero(dones).tolist(), finals, strict=True):
                 infos[index]["terminal_observation"] = final
             self.simulator.reset(dones)
+        self._add_infos(infos)
         return self._observations(), rewards.astype(np.float32), dones, infos
 
     def close(self) -> None:
@@ -82,6 +88,11 @@ class ImaginedVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+    def _add_infos(self, infos: list[dict[str, Any]]) -> None:
+        for name, rows in self.simulator.infos().items():
+            for info, row in zip(infos, rows, strict=True):
+                info[name] = row
 
     def _observations(self) -> Any:
         return self.simulator.codec.decode(self.simulator.observations)

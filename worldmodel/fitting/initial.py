@@ -12,6 +12,7 @@ from worldmodel.cores import CoreSettings
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.experts import Experts, fit_experts
 from worldmodel.fitting.linear import Rows, least_squares, sample_rows
+from worldmodel.fitting.output_error import MAX_WEIGHTS, draw_runs, refine
 from worldmodel.model.density import DensityHead
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Architecture, Network
@@ -48,6 +49,10 @@ def begin(
     linear = np.stack(
         [least_squares(rows.features[own], rows.change[own], smoothing) for own in trained]
     )
+    if smoothing > 1 and linear[0].size <= MAX_WEIGHTS:
+        runs = draw_runs(dataset, scales, rows, lags, min(4 * slow_time, 1024), rng)
+        for member, own in enumerate(trained):
+            linear[member] = refine(linear[member], rows.take(own), runs, member)
     if architecture.bypass:
         network.linear[:] = preprocessor.floats(linear)
         network.residual[:] = _residual(network, preprocessor, rows)

@@ -21,6 +21,9 @@ class Rows(NamedTuple):
     change: np.ndarray  # (N, D)
     steps: np.ndarray  # (N,)
 
+    def take(self, index: np.ndarray | slice) -> Rows:
+        return Rows(*(part[index] for part in self))
+
 
 def sample_rows(
     dataset: Dataset, scales: Scales, lags: int, rng: np.random.Generator, run: int = 25

@@ -3,7 +3,6 @@ import sys
 from functools import cache
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import stored_models
@@ -11,6 +10,8 @@ import worldmodel as wm
 from stored_models import CASES
 from worldmodel.imagine.settings import Imagination
 from worldmodel.imagine.simulator import Simulator
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 CLOSE = {"rtol": 0, "atol": 1e-5}
 

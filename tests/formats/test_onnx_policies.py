@@ -1,5 +1,4 @@
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
@@ -8,6 +7,8 @@ from sb3_contrib import RecurrentPPO
 import worldmodel as wm
 import worldmodel_agents as wa
 from agent_tasks import BRIEF, Homing
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 NESTED = spaces.Dict([("x", spaces.Box(-3, 3, (1, 2), np.float32)), ("side", spaces.Discrete(2))])
 PAIR = spaces.Tuple([spaces.Discrete(2, start=4), spaces.Box(-3, 3, (1,), np.float64)])

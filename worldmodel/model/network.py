@@ -109,7 +109,7 @@ class Network(nn.Module):
     low: Tensor
     high: Tensor
     moves: Tensor
-    limits: Tensor
+    limits: np.ndarray
 
     def __init__(
         self,
@@ -142,7 +142,6 @@ class Network(nn.Module):
         self.register_buffer("residual", torch.ones(self.size))
         for name in ("step_size", "low", "high", "moves"):
             self.register_buffer(name, torch.zeros(self.size), persistent=False)
-        self.register_buffer("limits", torch.zeros(2, self.size), persistent=False)
         self.use(preprocessor)
 
     def use(self, preprocessor: Preprocessor) -> None:
@@ -151,7 +150,7 @@ class Network(nn.Module):
         self.step_size.copy_(torch.from_numpy(scales.change / scales.spread))
         self.low.copy_(torch.from_numpy(scales.normalise(scales.low)))
         self.high.copy_(torch.from_numpy(scales.normalise(scales.high)))
-        self.limits.copy_(torch.from_numpy(scales.normalise(scales.limits)))
+        self.limits = scales.normalise(scales.limits)
         self.moves.copy_(torch.from_numpy(scales.moves))
         # A category's density is a narrow bump, since a spike would make the likelihood infinite.
         floor = np.where(scales.discrete & scales.moves, 0.02, 1e-6)
@@ -291,12 +290,12 @@ class Dynamics:
     def _limits(self) -> Map | None:
         """Observations to the log-odds `(E, limits, N)` that each limit has been passed."""
         network = self.network
-        side, column = network.limits.isfinite().nonzero().unbind(1)
+        side, column = np.isfinite(network.limits).nonzero()
         if not len(side):
             return None
-        slope = (2 * side - 1).to(network.limits.dtype) * _LIMIT_SLOPE
-        matrix = F.one_hot(column, network.size).T * slope
-        bias = -slope * network.limits[side, column]
+        slope, floats = (2 * side - 1) * _LIMIT_SLOPE, network.moves.new_tensor
+        matrix = floats(np.equal.outer(np.arange(network.size), column) * slope)
+        bias = floats(-slope * network.limits[side, column])
         return narrow_layer(matrix.expand(network.members, -1, -1), bias.view(1, 1, -1))
 
     @cached_property

@@ -35,7 +35,7 @@ def grown():
 
 def test_a_fit_grows_only_if_the_overflow_bucket_keeps_winning(grown):
     assert grown.certificate()["branches"] == 3
-    assert certificate(fitted(shocks=False))["branches"] == 2
+    assert fitted(shocks=False).certificate()["branches"] == 2
 
 
 def test_the_new_branch_obeys_the_bound(grown):
@@ -48,7 +48,7 @@ def test_the_new_branch_obeys_the_bound(grown):
 def test_a_grown_model_saves_and_loads(grown, tmp_path):
     grown.save(tmp_path / "model")
     loaded, given = wm.load(tmp_path / "model"), (np.zeros((1, 1, 1)), np.ones((1, 20, 1)))
-    assert loaded.certificate().to_json() == certificate(grown).to_json()
+    assert loaded.certificate().to_json() == grown.certificate().to_json()
     np.testing.assert_array_equal(loaded.simulate(*given), grown.simulate(*given))
 
 

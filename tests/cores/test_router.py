@@ -115,6 +115,19 @@ def test_a_step_mixes_the_top_k_branches(settings, seed, weights, signal):
     torch.testing.assert_close(forced_step(core, None, inputs)(states), mixed)
 
 
+def test_a_gate_that_keeps_one_branch_learns_which():
+    """The branches only push the state up or down, and the target is the input's sign."""
+    core = Router(2, branches=2, max_branches=2, top_k=1, s=0.01).build(1, 1, torch.Generator())
+    with torch.no_grad():
+        core.v.weight.zero_(), core.gate.zero_(), core.offset.copy_(torch.tensor([[9.0], [-9.0]]))
+    inputs, optimiser = torch.linspace(-1, 1, 20).view(20, 1, 1), torch.optim.Adam([core.gate], 0.1)
+    for _ in range(20):
+        optimiser.zero_grad()
+        (core(inputs)[0] - inputs.sign() / 2).square().mean().backward()
+        optimiser.step()
+    assert (core(inputs)[0] - inputs.sign() / 2).abs().max() < 0.05
+
+
 def test_an_unconstrained_core_can_expand():
     core = random_core(Router(constraint="none"))
     assert branches.jacobian_norms(core, random_points(core)).max() > 1

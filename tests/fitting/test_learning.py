@@ -83,6 +83,15 @@ def test_noise_does_not_hide_an_integrators_slow_dynamics():
     assert errors[0] < errors[1] / 2 and errors[1] < true.std()
 
 
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_the_linear_start_of_a_noisy_integrator_neither_leaks_nor_drifts(seed):
+    plant = [0, 1e-3], np.poly([1, 0.97])
+    (training, _), (test, true) = (filtered(*plant, n, 0.03, n + seed, 100) for n in (4000, 1500))
+    model = wm.fit(training, effort="quick", members=1, updates=1)
+    predicted = model.simulate(test[0].observations[None, :50], test[0].actions[None])
+    assert np.abs(predicted.ravel() - true[50:]).mean() < 0.03 * true.std() + 0.05
+
+
 def test_the_density_and_the_intervals_match_a_known_gaussian_system():
     matrix = rotation(0.9, 20)
     training, test = (linear_record(seed, [100] * 30, matrix, 0.3, 1.0) for seed in (0, 1))

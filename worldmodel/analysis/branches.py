@@ -34,17 +34,17 @@ def jacobian_norms(core: RouterCore, points: Points) -> np.ndarray:
 
 def singular_values(core: RouterCore, points: Points) -> np.ndarray:
     """Those of each branch's Jacobian at each point, the largest first: `(E, N, J, width)`."""
-    return torch.linalg.svdvals(in_float64(core).jacobians(*_double(points))).numpy()
+    return torch.linalg.svdvals(in_float64(core).jacobians(*points.precise())).numpy()
 
 
 def routing(core: RouterCore, points: Points) -> np.ndarray:
     """The mixing weights at each point: `(E, N, J)`."""
-    return in_float64(core).route(*_double(points)).numpy()
+    return in_float64(core).route(*points.precise()).numpy()
 
 
 def overflow_share(core: RouterCore, points: Points) -> float:
     """The share of the points at which the overflow bucket beats every branch."""
-    logits = in_float64(core).logits(*_double(points))
+    logits = in_float64(core).logits(*points.precise())
     return float((logits[..., -1] > logits[..., :-1].amax(-1)).double().mean())
 
 
@@ -53,7 +53,7 @@ def distortion(core: RouterCore, points: Points, size: float = 0.1) -> np.ndarra
 
     Each point gets one random `δ`, with entries of about `size`.
     """
-    core, (inputs, states) = in_float64(core), _double(points)
+    core, (inputs, states) = in_float64(core), points.precise()
     nudge = torch.from_numpy(np.random.default_rng(0).normal(0, size, states.shape))
     here, there = core.jacobians(inputs, states), core.jacobians(inputs, states + nudge)
     relative = (there - here).flatten(-2).norm(dim=-1) / (here.flatten(-2).norm(dim=-1) + 1e-6)
@@ -67,7 +67,7 @@ def overlap(core: RouterCore, points: Points) -> float:
     The states are dealt out to the branches and mapped under one input. The figure is how often
     an image's nearest neighbour comes from another branch, relative to chance.
     """
-    core, (inputs, states) = in_float64(core), _double(points.sample(512))
+    core, (inputs, states) = in_float64(core), points.sample(512).precise()
     count, rows = int(core.active), states.shape[1]
     if count == 1 or rows < 2 * count:
         return 0.0 if count == 1 else np.nan
@@ -84,7 +84,3 @@ def overlap(core: RouterCore, points: Points) -> float:
 
 def _norm(matrices: Tensor) -> Tensor:
     return torch.linalg.matrix_norm(matrices, 2)
-
-
-def _double(points: Points) -> Points:
-    return Points(*(part.detach().double() for part in points))

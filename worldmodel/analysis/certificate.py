@@ -9,7 +9,7 @@ from worldmodel.analysis import branches, companion
 from worldmodel.analysis.claims import Certificate, Figure, estimated, exact
 from worldmodel.analysis.samples import Points, in_float64
 from worldmodel.common.errors import InputError
-from worldmodel.cores import Core, GRUCore, RouterCore, SimplexCore
+from worldmodel.cores import Core, EmptyCore, GRUCore, RouterCore, SimplexCore
 
 __all__ = ["Certificate", "Figure", "certifies", "certify", "estimated", "exact"]
 
@@ -39,6 +39,11 @@ def certifies(kind: type[Core]) -> Callable[[Certifier], Certifier]:
         return function
 
     return register
+
+
+@certifies(EmptyCore)
+def _none(core: EmptyCore, points: Points) -> Certificate:
+    return Certificate("none", False, "No guarantee: the model has no core.")
 
 
 @certifies(GRUCore)

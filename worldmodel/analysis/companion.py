@@ -16,7 +16,8 @@ def coefficients(core: SimplexCore, points: Points | None = None) -> np.ndarray:
     core = in_float64(core)
     drive = states = torch.empty(0)
     if points is not None:
-        drive, states = core.bind()[0](points.inputs.double()), points.states.double()
+        inputs, states = points.precise()
+        drive = core.bind()[0](inputs)
     elif core.settings.adaptive:
         raise InputError("Adaptive coefficients change with the step. Give points to take them at.")
     return core.bind_coefficients()(drive, states).mean(1).mT.numpy()

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldmodel.analysis.samples import in_float64
+from worldmodel.analysis.samples import Points, in_float64
 from worldmodel.common.errors import InputError
 from worldmodel.cores import Core, RouterCore
 
@@ -27,7 +27,7 @@ def perturbation_growth(
     Both get the same `inputs` `(E, B, T, input size)`, and the first starts at `states`
     `(E, B, ...)`. With `forced`, a router's second state takes the first one's mixing weights.
     """
-    core, inputs, first = in_float64(core), inputs.double(), states.double()
+    core, (inputs, first) = in_float64(core), Points(inputs, states).precise()
     nudge = torch.from_numpy(np.random.default_rng(seed).normal(size=first.shape))
     second = first + nudge * delta / lengths(nudge).view(*nudge.shape[:2], *[1] * (nudge.ndim - 2))
     router = core if forced and isinstance(core, RouterCore) else None

@@ -3,6 +3,7 @@
 from worldmodel.common.settings import require_choice
 from worldmodel.cores.base import Core, CoreSettings
 from worldmodel.cores.gru import GRU, GRUCore
+from worldmodel.cores.none import EmptyCore, NoCore
 from worldmodel.cores.router import Router, RouterCore
 from worldmodel.cores.simplex import Simplex, SimplexCore
 
@@ -11,7 +12,9 @@ __all__ = [
     "NAMED_CORES",
     "Core",
     "CoreSettings",
+    "EmptyCore",
     "GRUCore",
+    "NoCore",
     "Router",
     "RouterCore",
     "Simplex",
@@ -21,7 +24,13 @@ __all__ = [
 
 NAMED_CORES = {
     core.name: core
-    for core in (Simplex(), Router(), GRU(), Simplex(constrained=False), Router(constraint="none"))
+    for core in (
+        Simplex(),
+        Router(),
+        GRU(),
+        Simplex(constrained=False),
+        Router(constraint="none"),
+    )
 }
 
 

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from worldmodel.common.settings import require_count
@@ -14,12 +15,14 @@ from worldmodel.cores.layers import Map
 Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """`(drive (E, B, ·), state (E, B, ...))` to `(output (E, B, width), next state)`."""
 
+type Size = Annotated[int, Field(ge=1, le=1024)]
+
 
 @dataclass(frozen=True)
 class CoreSettings(ABC):
     """Describes a core, and builds it. Saved models find a subclass again by its class name."""
 
-    width: int = 32
+    width: Size = 32
     """The size of the core's output."""
 
     kinds: ClassVar[dict[str, type[CoreSettings]]] = {}
@@ -28,6 +31,7 @@ class CoreSettings(ABC):
         CoreSettings.kinds[cls.__name__] = cls
 
     def __post_init__(self) -> None:
+        # A custom core's own fields may be of any type, so only the built-in ones are `Settings`.
         require_count("width", self.width, 1, 1024)
 
     @property

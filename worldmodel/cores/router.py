@@ -1,19 +1,21 @@
 """A mixture of contracting residual branches, `h[t+1] = Σ_J p_J g_J(h, u)`."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from worldmodel.common.settings import require_choice, require_count, require_number
-from worldmodel.cores.base import Core, CoreSettings, Step
+from worldmodel.common.settings import NonNegative, Positive, Settings
+from worldmodel.cores.base import Core, CoreSettings, Size, Step
 from worldmodel.cores.layers import Affine, Map, random_weights, without_bias
 
 Constraint = Literal["construction", "penalty", "none"]
 
-MAX_BRANCHES = 64
+type BranchCount = Annotated[int, Field(ge=1, le=64)]
+
 INPUT_GAIN = 0.5
 """The bound on each entry of the input term, and of a branch's offset."""
 
@@ -24,42 +26,30 @@ _SURPRISE_WEIGHT = 20.0
 
 
 @dataclass(frozen=True)
-class Router(CoreSettings):
+class Router(Settings, CoreSettings):
     """Top-K routing over residual MLP branches, each with a Jacobian of norm at most `s`."""
 
-    branches: int = 4
+    branches: BranchCount = 4
     """The number of branches at the start of training."""
-    max_branches: int = 8
+    max_branches: BranchCount = 8
     """Growth stops here. Anything up to `branches` switches it off."""
-    top_k: int = 2
-    hidden: int = 16
+    top_k: BranchCount = 2
+    hidden: Size = 16
     """The hidden width of a branch."""
-    s: float = 0.97
+    s: Positive = 0.97
     """The bound on each branch's Jacobian. Only a value below 1 contracts."""
     constraint: Constraint = "construction"
     """How `s` is held. "penalty" gives no guarantee, and "none" is the `moe` baseline."""
-    penalty: float = 100.0
+    penalty: NonNegative = 100.0
     """The weight of the Jacobian penalty, under `constraint="penalty"`."""
-    distortion: float = 0.0
+    distortion: NonNegative = 0.0
     """The weight of the penalty on `‖Dg(h+δ) − Dg(h)‖ / ‖Dg(h)‖ > L‖δ‖^α`."""
-    distortion_constant: float = 0.05
+    distortion_constant: NonNegative = 0.05
     """`L` in the distortion penalty."""
-    distortion_exponent: float = 1.0
+    distortion_exponent: Positive = 1.0
     """`α` in the distortion penalty."""
-    overflow_share: float = 0.01
+    overflow_share: NonNegative = 0.01
     """A branch is added when the overflow bucket keeps winning more than this share of steps."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_count("branches", self.branches, 1, MAX_BRANCHES)
-        require_count("max_branches", self.max_branches, 1, MAX_BRANCHES)
-        require_count("top_k", self.top_k, 1, MAX_BRANCHES)
-        require_count("hidden", self.hidden, 1, 1024)
-        require_choice("constraint", self.constraint, get_args(Constraint))
-        for name in ("s", "distortion_exponent"):
-            require_number(name, getattr(self, name), positive=True)
-        for name in ("penalty", "distortion", "distortion_constant", "overflow_share"):
-            require_number(name, getattr(self, name))
 
     @property
     def name(self) -> str:
@@ -221,7 +211,8 @@ class RouterCore(Core):
     def _top_k(self, logits: Tensor) -> Tensor:
         """Weights in proportion to each branch's lead over the first one left out.
 
-        A branch therefore enters and leaves the top K at weight zero, and the step is continuous.
+        A branch therefore enters and leaves the top K at weight zero, and for K above 1 the step
+        is continuous.
         """
         p, k = logits.softmax(-1), self.settings.top_k
         if k >= p.shape[-1]:
@@ -229,7 +220,9 @@ class RouterCore(Core):
         best, index = p.topk(k + 1)
         kept, left_out = best.split([k, 1], -1)
         lead = kept - left_out + 1e-6
-        return torch.zeros_like(p).scatter(-1, index[..., :k], lead / lead.sum(-1, keepdim=True))
+        chosen = torch.zeros_like(p).scatter(-1, index[..., :k], lead / lead.sum(-1, keepdim=True))
+        # A single branch always has weight 1, so the gate learns by the straight-through estimator.
+        return chosen + (p - p.detach()) if k == 1 and self.training else chosen
 
     def _penalties(
         self, inputs: Tensor, states: Tensor, generator: torch.Generator | None

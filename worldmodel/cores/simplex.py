@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from worldmodel.common.settings import require_choice, require_count, require_number
-from worldmodel.cores.base import Core, CoreSettings, Step
+from worldmodel.common.settings import Positive, Settings
+from worldmodel.cores.base import Core, CoreSettings, Size, Step
 from worldmodel.cores.layers import Affine, Map, random_weights
 
 InputForm = Literal["convex", "clipped", "normalised", "linear", "autonomous"]
@@ -18,26 +18,20 @@ _ADAPTER_WIDTH = 16
 
 
 @dataclass(frozen=True)
-class Simplex(CoreSettings):
+class Simplex(Settings, CoreSettings):
     """A companion recurrence over the last `memory` states."""
 
-    memory: int = 8
+    memory: Size = 8
     per_channel: bool = True
     """Whether each channel has its own coefficients."""
     adaptive: bool = False
     """Whether a small network shifts the coefficients at each step."""
     input: InputForm = "convex"
     """The form of the input term `r`."""
-    limit: float = 0.5
+    limit: Positive = 0.5
     """The size to which the clipped and normalised forms hold `r`."""
     constrained: bool = True
     """False frees the coefficients, which gives the `companion` baseline and no guarantee."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_count("memory", self.memory, 1, 1024)
-        require_choice("input", self.input, get_args(InputForm))
-        require_number("limit", self.limit, positive=True)
 
     @property
     def name(self) -> str:

@@ -1,43 +1,34 @@
 """The settings of a fit, and the three levels of effort that fill them in."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
-from worldmodel.common.errors import InputError
-from worldmodel.common.settings import require_choice, require_count, require_number
+from worldmodel.common.settings import Count, NonNegative, Positive, Settings, require_choice
 from worldmodel.model.network import Architecture
+
+type _Length = Annotated[int, Field(ge=1, le=4096)]
 
 
 @dataclass(frozen=True)
-class FitSettings:
+class FitSettings(Settings):
     """How a network is trained."""
 
-    updates: int
+    updates: Count
     """The most gradient updates. Early stopping may use fewer."""
-    horizon: int
+    horizon: _Length
     """The length that closed-loop predictions grow to."""
-    context: int = 8
+    context: _Length = 8
     """The number of real steps that each window reads first."""
-    batch: int = 32
+    batch: _Length = 32
     """The number of windows in an update."""
-    learning_rate: float = 0.015
-    prior: float = 0.15
+    learning_rate: Positive = 0.015
+    prior: NonNegative = 0.15
     """The strength of a Gaussian prior on the weights. More or cleaner data outweigh it."""
-    holdout: float = 0.1
+    holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """The share of the steps that each member holds out for early stopping."""
-
-    def __post_init__(self) -> None:
-        require_count("updates", self.updates, 1)
-        require_count("horizon", self.horizon, 1, 4096)
-        require_count("context", self.context, 1, 4096)
-        require_count("batch", self.batch, 1, 4096)
-        require_number("learning_rate", self.learning_rate, positive=True)
-        require_number("prior", self.prior)
-        require_number("holdout", self.holdout)
-        if self.holdout > 0.5:
-            raise InputError(f"holdout must be at most 0.5, not {self.holdout!r}.")
 
 
 EFFORTS = {

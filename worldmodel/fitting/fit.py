@@ -17,13 +17,17 @@ from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.checkpoint import Checkpoint, fingerprint
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.effort import resolve
-from worldmodel.fitting.initial import begin, carry_over
+from worldmodel.fitting.initial import begin
 from worldmodel.fitting.lags import choose_lags
 from worldmodel.fitting.measure import measure_scales, slow_time
 from worldmodel.fitting.monitor import monitor
 from worldmodel.fitting.stages import train
+from worldmodel.fitting.warm_start import carry_over, require_updatable, with_replay
 from worldmodel.model.model import WorldModel
 from worldmodel.model.starts import Starts
+
+MAX_COLUMNS = 1024
+"""The weights, and the time for an update, grow with the square of the columns."""
 
 _START_STEPS = 8192
 _FIRST_OBSERVATIONS = 1024
@@ -32,7 +36,7 @@ _LONGEST_DEFAULT_EPISODE = 1000
 
 def fit(
     rollouts: Rollouts,
-    core: str | CoreSettings = "simplex",
+    core: str | CoreSettings | None = None,
     effort: str = "normal",
     seed: int | None = 0,
     *,
@@ -48,11 +52,12 @@ def fit(
 
     Args:
         rollouts: Episodes of any lengths.
-        core: "simplex", "router", "gru", "companion", "moe", or a core's settings.
+        core: "simplex", "router", "gru", "companion", "moe", "none", or a core's settings. None
+            takes "simplex", or the warm start's.
         effort: "quick", "normal" or "thorough".
         seed: The same seed and thread count give the same model.
-        warm_start: An earlier model of the same system, which is left unchanged. Its weights are
-            the starting point if it has the same settings and the data's scales are still similar.
+        warm_start: An earlier model of the same system, which is left unchanged. The fit takes
+            its architecture, starts from its weights, and trains on its samples too.
         device: Where the model trains and stays, such as "cuda".
         checkpoint: A new folder, which keeps the state of the fit as it goes.
         resume: Go on from `checkpoint`, if it holds a fit. More `updates` extend that fit.
@@ -62,15 +67,26 @@ def fit(
     """
     if not isinstance(rollouts, Rollouts) or not rollouts.steps:
         raise InputError("fit needs Rollouts with at least one step. Make them with collect.")
-    core, device = core_settings(core), require_device(device)
-    slow = slow_time(rollouts)
-    training, architecture = resolve(effort, rollouts.steps, settings, slow)
     if seed is not None:
         require_count("seed", seed, 0)
     if warm_start is not None and not isinstance(warm_start, WorldModel):
         raise InputError(f"warm_start must be a WorldModel, not {type(warm_start).__name__}.")
+    if (columns := rollouts.observation_codec.size + rollouts.flat_inputs.shape[1]) > MAX_COLUMNS:
+        raise InputError(
+            f"The observation and the inputs have {columns:,} columns, and fit takes at most "
+            f"{MAX_COLUMNS:,}. Leave some out, or reduce them, for instance by PCA."
+        )
+    if core is None:
+        core = warm_start.core if warm_start else "simplex"
+    core, device, given = core_settings(core), require_device(device), rollouts
+    if warm_start:
+        require_updatable(warm_start, rollouts, core, settings)
+        rollouts = with_replay(rollouts, warm_start)
+    slow = slow_time(rollouts)
+    training, architecture = resolve(effort, rollouts.steps, settings, slow)
+    architecture = warm_start.architecture if warm_start else architecture
     fixed = asdict(training) | asdict(architecture)
-    fixed |= {"core": repr(core), "seed": seed, "data": checkpoint and fingerprint(rollouts)}
+    fixed |= {"core": repr(core), "seed": seed, "data": checkpoint and fingerprint(given)}
     fixed["warm_start"] = warm_start is not None
     budget = fixed.pop("updates")
 
@@ -82,11 +98,11 @@ def fit(
         scales = measure_scales(dataset)
         if architecture.lags is None:
             architecture = replace(architecture, lags=choose_lags(dataset, scales, rng))
-        carried = warm_start and carry_over(warm_start, dataset, scales, core, architecture, rng)
+        carried = warm_start and carry_over(warm_start, dataset, scales, rng)
         preprocessor, network = carried or begin(dataset, scales, core, architecture, slow, rng)
         preprocessor, network = replace(preprocessor, device=device), network.to(device)
         shown = partial(monitor, progress=progress, log_dir=log_dir)
-        train(network, preprocessor, dataset, training, not carried, state, shown)
+        train(network, preprocessor, dataset, training, state, shown)
 
     return WorldModel(
         observation_codec=rollouts.observation_codec,
@@ -95,21 +111,30 @@ def fit(
         architecture=architecture,
         preprocessor=preprocessor,
         network=network,
-        starts=_sample_starts(dataset, preprocessor.lags, rng),
-        episode_length=_episode_length(rollouts),
+        starts=_sample_starts(dataset, preprocessor.lags, _first(given, warm_start), rng),
+        episode_length=max(_episode_length(given), warm_start.episode_length if warm_start else 0),
         terminates=dataset.terminates,
         table=rollouts.table,
         disturbance_codec=rollouts.disturbance_codec,
     )
 
 
-def _sample_starts(dataset: Dataset, lags: int, rng: np.random.Generator) -> Starts:
+def _sample_starts(
+    dataset: Dataset, lags: int, firsts: np.ndarray, rng: np.random.Generator
+) -> Starts:
     first, length = dataset.tiles(lags, _START_STEPS, rng, notable=16)
     offsets, age = np.arange(length), dataset.age(first)[:, None]
     real = first[:, None] + offsets < dataset.ends[dataset.episode(first)][:, None]
     usable = real & ((age == 0) | (offsets >= min(lags + 4 * (lags > 0), length - 1)))
-    episodes = rng.permutation(dataset.starts)[:_FIRST_OBSERVATIONS]
-    return Starts(*dataset.raw(first, length), usable, dataset.raw(episodes, 0)[0][:, 0])
+    return Starts(
+        *dataset.raw(first, length), usable, rng.permutation(firsts)[:_FIRST_OBSERVATIONS]
+    )
+
+
+def _first(rollouts: Rollouts, warm_start: WorldModel | None) -> np.ndarray:
+    """The observations that began an episode."""
+    first = rollouts.flat_observations[rollouts.starts + np.arange(len(rollouts))]
+    return np.r_[first, warm_start.starts.first] if warm_start else first
 
 
 def _episode_length(rollouts: Rollouts) -> int:

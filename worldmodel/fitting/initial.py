@@ -1,7 +1,4 @@
-"""The network that training starts from: a new one set up by least squares, or an earlier one."""
-
-import copy
-from dataclasses import replace
+"""The network that training starts from, set up by least squares."""
 
 import numpy as np
 import torch
@@ -14,7 +11,6 @@ from worldmodel.fitting.experts import Experts, fit_experts
 from worldmodel.fitting.linear import Rows, least_squares, sample_rows
 from worldmodel.fitting.output_error import MAX_WEIGHTS, draw_runs, refine
 from worldmodel.model.density import DensityHead
-from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Architecture, Network
 from worldmodel.model.preprocessor import Preprocessor, history_size
 from worldmodel.model.scales import Scales
@@ -55,10 +51,10 @@ def begin(
             linear[member] = refine(linear[member], rows.take(own), runs, member)
     if architecture.bypass:
         network.linear[:] = preprocessor.floats(linear)
-        network.residual[:] = _residual(network, preprocessor, rows)
+        network.residual[:] = linear_error(network, preprocessor, rows)
 
     # Experts read the present alone, unless they do far better with the linear model's use of lags.
-    shared, count = linear.mean(0), architecture.components - 1
+    shared, count = linear.mean(0), len(network.density.prior) - 1
     present = np.eye(len(shared))[:, np.r_[:size, edges[-1] : len(shared)]]
     experts = _experts(rows, present, count)
     if lags:
@@ -68,36 +64,7 @@ def begin(
     return preprocessor, network
 
 
-@torch.no_grad()
-def carry_over(
-    model: WorldModel,
-    dataset: Dataset,
-    scales: Scales,
-    core: CoreSettings,
-    architecture: Architecture,
-    rng: np.random.Generator,
-) -> tuple[Preprocessor, Network] | None:
-    """A copy of the model's network with the new data's limits, or None if it no longer suits."""
-    old = model.preprocessor.scales
-    if (model.core, model.architecture) != (core, architecture) or not old.resembles(scales):
-        return None
-    reward = np.r_[old.reward[:2], scales.reward[2:]]
-    kept = replace(old, low=scales.low, high=scales.high, limits=scales.limits, reward=reward)
-    preprocessor, network = (
-        Preprocessor(kept, model.preprocessor.backcast),
-        copy.deepcopy(model.network).cpu(),
-    )
-    network.use(preprocessor)
-    # New data may need larger corrections. Change their unit, and leave the prediction as it is.
-    rows = sample_rows(dataset, kept, preprocessor.lags, rng)
-    residual = _residual(network, preprocessor, rows).maximum(network.residual)
-    for layer in (network.skip, network.out):
-        layer.weight.mul_(network.residual / residual)
-    network.residual[:] = residual
-    return preprocessor, network
-
-
-def _residual(network: Network, preprocessor: Preprocessor, rows: Rows) -> torch.Tensor:
+def linear_error(network: Network, preprocessor: Preprocessor, rows: Rows) -> torch.Tensor:
     """The size of the linear model's error in each column."""
     linear = network.linear.mean(0)
     errors = (

@@ -11,6 +11,7 @@ from worldmodel.model.preprocessor import history_size, stack_lags
 from worldmodel.model.scales import Scales
 
 _MAX_ROWS = 20_000
+_MAX_VALUES = 8_000_000
 _PIECE_ROWS = 256
 
 
@@ -33,14 +34,15 @@ def sample_rows(
     ends = np.cumsum(usable)
     if not ends[-1]:
         raise InputError(f"No episode is longer than lags={lags}. Use fewer lags.")
-    runs = -(-ends[-1] // run)
-    first = run * rng.choice(runs, min(runs, _MAX_ROWS // run), replace=False)
+    size, actions = len(scales.centre), len(scales.action_centre)
+    width = history_size(size, actions, lags) + actions
+    runs, most = -(-ends[-1] // run), min(_MAX_ROWS, max(_MAX_VALUES // width, 4 * width))
+    first = run * rng.choice(runs, min(runs, most // run), replace=False)
     picked = (first[:, None] + np.arange(run)).ravel()
     picked = picked[picked < ends[-1]]
     episode = np.searchsorted(ends, picked, side="right")
     steps = dataset.ends[episode] - (ends[episode] - picked)
-    size, actions = len(scales.centre), len(scales.action_centre)
-    features = np.empty((len(steps), history_size(size, actions, lags) + actions))
+    features = np.empty((len(steps), width))
     changes = np.empty((len(steps), size))
     for own in pieces(len(steps), _PIECE_ROWS):
         history, action, change = stack_lags(scales, lags, *dataset.raw(steps[own], 1, lags))
@@ -67,9 +69,12 @@ def least_squares(features: np.ndarray, targets: np.ndarray, smoothing: int = 1)
 def _ridge(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Slopes for centred data, with each target's ridge chosen by generalised cross-validation."""
     rows = len(features)
-    left, values, right = np.linalg.svd(features, full_matrices=False)
-    projected = left.T @ targets
-    unexplained = np.square(targets - left @ projected).sum(0)
+    squares, basis = np.linalg.eigh(features.T @ features)
+    resolved = squares > 1e-14 * squares[-1]
+    values, right = np.sqrt(squares[resolved]), basis[:, resolved].T
+    projected = right @ (features.T @ targets) / values[:, None]
+    exact = right.T @ (projected / values[:, None])
+    unexplained = np.square(targets - features @ exact).sum(0)
     # The smallest ridge drops directions that float32 could not resolve.
     ridges = rows * np.logspace(-12, 1, 27)[:, None]
     kept = values**2 / (values**2 + ridges)

@@ -4,6 +4,7 @@ Noise in the readings biases a one-step regression towards a leak and a drift. B
 one step, and decide a prediction of a thousand.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +100,7 @@ def _run(
     features[0, :, :width], features[..., -1] = history, 1
     features[:-1, :, width:-1] = actions.swapaxes(0, 1)
     block = size + inputs + 1
-    for now, after in zip(features, features[1:], strict=False):
+    for now, after in pairwise(features):
         change = now @ weights
         after[:, :size] = now[:, :size] + change * step_size
         if width > size:

@@ -16,7 +16,7 @@ from worldmodel.model.network import Dynamics, Network, time_major
 from worldmodel.model.preprocessor import Preprocessor
 from worldmodel.model.trace import Trace
 
-_CACHED_STEPS = 30_000
+_CACHED_STEPS, _CACHED_VALUES = 30_000, 6_000_000
 _CHECKED_STEPS = 1024
 _STRAY = 3
 """Samples of a deterministic system should not be this many times further off than the mean."""
@@ -41,7 +41,8 @@ def cache_traces(
     network: Network, preprocessor: Preprocessor, dataset: Dataset, rng: np.random.Generator
 ) -> Cache:
     """All the steps, or a sample of them with the notable ones added."""
-    first, length = dataset.tiles(preprocessor.lags, _CACHED_STEPS, rng, notable=128)
+    steps = min(_CACHED_STEPS, _CACHED_VALUES // network.features)
+    first, length = dataset.tiles(preprocessor.lags, steps, rng, notable=steps // 234)
     windows = dataset.windows(preprocessor, first, length, 0 * first)
     valid, traces, done = torch.from_numpy(windows.valid.T.flatten()).to(preprocessor.device), [], 0
     for _, trace, _ in Dynamics(network).observe_in_pieces(windows.sequences):

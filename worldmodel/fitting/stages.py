@@ -26,11 +26,10 @@ def train(
     preprocessor: Preprocessor,
     dataset: Dataset,
     settings: FitSettings,
-    fresh: bool,
     checkpoint: Checkpoint,
     monitor: Callable[[str, int], AbstractContextManager[Report]],
 ) -> None:
-    """Run the stages that the checkpoint lacks. A `fresh` network has seen no held-out step."""
+    """Run the stages that the checkpoint lacks."""
 
     @lru_cache(maxsize=1)
     def traces(number: int) -> Cache:
@@ -43,19 +42,20 @@ def train(
             network.density.widening.zero_()
             network.outcome.usual_bonus.fill_(dataset.terminal_bonus(preprocessor))
             loop = ClosedLoop(network, preprocessor, dataset, settings, rng)
-            return Trainer(network, loop, replace(settings, updates=updates), fresh)
+            return Trainer(network, loop, replace(settings, updates=updates))
         brief = replace(settings, updates=min(updates // 3 + 1, _READOUT_UPDATES))
         readout = DensityReadout if name == "density" else OutcomeReadout
         objective = readout(
             network, preprocessor, dataset, traces(checkpoint.stage // len(names)), rng
         )
-        return Trainer(getattr(network, name), objective, brief, keep_first=True)
+        return Trainer(getattr(network, name), objective, brief)
 
     names = ["dynamics", "density"]
     if dataset.terminates or preprocessor.scales.rewards_vary:
         names.append("outcome")
     stages = [(name, b - a) for a, b in pairwise([0, *checkpoint.budgets]) for name in names]
     checkpoint.restore_network(network)
+    network.train()
     for name, updates in stages[checkpoint.stage :]:
         trainer = prepare(
             name, updates, np.random.default_rng([checkpoint.seed, 1, checkpoint.stage])
@@ -70,3 +70,4 @@ def train(
         trainer.finish()
         checkpoint.stage += 1
         checkpoint.save(network)
+    network.eval()

@@ -61,23 +61,18 @@ class Progress:
 class Trainer:
     """Trains, and leaves each member with the weights that scored best.
 
-    The first weights compete too, unless `keep_first` is False because they have seen the
-    held-out steps. The learning rate falls to zero. Once no member improves any more, a short
-    cooldown takes the place of the remaining updates.
+    The first weights compete too. The learning rate falls to zero. Once no member improves any
+    more, a short cooldown takes the place of the remaining updates.
     """
 
     @torch.no_grad()
-    def __init__(
-        self, part: nn.Module, objective: Objective, settings: FitSettings, keep_first: bool
-    ) -> None:
+    def __init__(self, part: nn.Module, objective: Objective, settings: FitSettings) -> None:
         self.parameters = list(part.parameters())
         self.objective, self.settings = objective, settings
         self.optimiser = Soap(self.parameters)
         self.progress = Progress(settings.updates)
         self.best = [parameter.clone() for parameter in self.parameters]
-        self.first = self.best[0].new_full((len(self.best[0]),), torch.inf)
-        if keep_first:
-            self.first = self.first.fmin(objective.score())
+        self.first = objective.score().nan_to_num(torch.inf, torch.inf)
         self.scores = self.first.clone()
 
     def state(self) -> list[Tensor]:
@@ -134,7 +129,7 @@ class Trainer:
         scores, now = self.objective.score(), self.progress
         now.stale = 0 if (scores < self.scores - _TOLERANCE).any() else now.stale + 1
         # Later weights win a near tie, since a score on few steps is noisy. The first ones, which
-        # are the linear model, have to be beaten outright.
+        # are the linear model or a warm start, have to be beaten outright.
         keep = (scores < self.scores + 5 * _TOLERANCE) & (scores < self.first - _TOLERANCE)
         keep &= torch.cat([p.flatten(1) for p in self.parameters], 1).isfinite().all(1)
         self.scores.copy_(scores.fmin(self.scores))

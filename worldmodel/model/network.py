@@ -6,14 +6,15 @@ Tensors lead with the member axis `E`, then the batch.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from worldmodel.common.settings import require_count
+from worldmodel.common.settings import Settings
 from worldmodel.cores import CoreSettings
 from worldmodel.cores.base import scan
 from worldmodel.cores.layers import Affine, Map, narrow_layer, without_bias
@@ -30,27 +31,19 @@ _PIECE_ROWS = 512
 
 
 @dataclass(frozen=True)
-class Architecture:
+class Architecture(Settings):
     """Everything around the core. Every core gets the same."""
 
-    members: int = 3
+    members: Annotated[int, Field(ge=1, le=32)] = 3
     """The size of the ensemble."""
-    width: int | None = None
+    width: Annotated[int, Field(ge=1, le=2048)] | None = None
     """The hidden width of the encoder and the heads. None takes 48, or more for many columns."""
-    components: int = 6
-    """The number of Gaussians in the next observation's density."""
-    lags: int | None = None
+    components: Annotated[int, Field(ge=1, le=64)] | None = None
+    """The Gaussians in the next observation's density. None takes 6, or fewer for many columns."""
+    lags: Annotated[int, Field(ge=0, le=MAX_LAGS)] | None = None
     """How many past steps the encoder and the linear model read. None chooses from the data."""
     bypass: bool = True
     """False makes the mean prediction read the core alone, which isolates it for study."""
-
-    def __post_init__(self) -> None:
-        require_count("members", self.members, 1, 32)
-        if self.width is not None:
-            require_count("width", self.width, 1, 2048)
-        require_count("components", self.components, 1, 64)
-        if self.lags is not None:
-            require_count("lags", self.lags, 0, MAX_LAGS)
 
 
 class State(NamedTuple):
@@ -125,7 +118,9 @@ class Network(nn.Module):
         self.action_size = actions
         width = architecture.width or min(max(16 * round((self.size + actions) / 4), 48), 128)
         features = history_size(self.size, actions, preprocessor.lags) + actions
+        self.width, self.features = width, features
         latent = core.width + width * self.bypass
+        components = architecture.components or min(max(768 // self.size, 1), 6)
 
         self.encoder = Affine(members, features, width, generator)
         self.skip = Affine(members, features, self.size, generator, gain=0)
@@ -133,7 +128,7 @@ class Network(nn.Module):
         self.hidden = Affine(members, latent, 2 * width, generator)
         self.out = Affine(members, width, self.size, generator, gain=0)
         self.density = DensityHead(
-            members, (features, latent, self.size), width, architecture.components, generator
+            members, (features, latent, self.size), width, components, generator
         )
         self.outcome = OutcomeHead(members, features + core.width + 2 * self.size, width, generator)
 
@@ -143,9 +138,10 @@ class Network(nn.Module):
         for name in ("step_size", "low", "high", "moves"):
             self.register_buffer(name, torch.zeros(self.size), persistent=False)
         self.use(preprocessor)
+        self.eval()
 
     def use(self, preprocessor: Preprocessor) -> None:
-        """Take the step sizes and the output box from the frame's scales."""
+        """Take the step sizes and the output box from the preprocessor's scales."""
         scales = preprocessor.scales
         self.step_size.copy_(torch.from_numpy(scales.change / scales.spread))
         self.low.copy_(torch.from_numpy(scales.normalise(scales.low)))

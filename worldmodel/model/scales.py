@@ -39,16 +39,6 @@ class Scales:
     def rewards_vary(self) -> bool:
         return len(self.reward) > 0 and self.reward[2] < self.reward[3]
 
-    def resembles(self, other: Scales) -> bool:
-        """Whether the same columns vary in both, on scales within a factor of 3."""
-        ours, theirs = (
-            np.r_[s.spread, s.change, s.action_spread, s.reward[1:2] * s.rewards_vary]
-            for s in (self, other)
-        )
-        return ours.shape == theirs.shape and bool(
-            ((ours <= 3 * theirs) & (theirs <= 3 * ours)).all()
-        )
-
     def converted(self, convert: Callable[[np.ndarray], Any]) -> Scales:
         """With each array converted, so that the methods below work on tensors too."""
         return Scales(**{name: convert(array) for name, array in vars(self).items()})

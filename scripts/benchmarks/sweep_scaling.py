@@ -41,8 +41,8 @@ def main(trials: int = 8) -> None:
         raise SystemExit("This benchmark needs two CPUs.")
     # Two go first, so that whatever the first sweep must load counts against them.
     two, one = (seconds(workers, trials) for workers in (2, 1))
-    head = ["Trials", "One worker", "Two workers", "Throughput", "Target"]
-    row = [trials, f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}×", "1.7×"]
+    head = ["Trials", "One worker", "Two workers", "Throughput"]
+    row = [trials, f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}×"]
     write_table("scaling", head, [row], "sweeps.md")
 
 

@@ -38,7 +38,8 @@ def chosen_or_new(out: str | None, name: str) -> Iterator[Path]:
 
 def require_new_file(path: str | Path, *suffixes: str) -> None:
     """Refuse a path that is taken, or that has none of the endings."""
-    from worldmodel import InputError, storage
+    from worldmodel import InputError
+    from worldmodel.common import storage
 
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder; name a new file")

@@ -1,20 +1,21 @@
 """From the words of a command line, and any files of settings, to a command."""
 
-import io
-import re
+import difflib
+import warnings
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import redirect_stderr
-from dataclasses import MISSING, fields, is_dataclass, replace
+from dataclasses import MISSING, Field, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, get_args, get_origin, get_type_hints
 
 import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from worldmodel_cli import settings_file
 from worldmodel_cli.commands import COMMANDS
 from worldmodel_cli.errors import UsageError
-from worldmodel_cli.messages import one_line
+from worldmodel_cli.flags import literal
+from worldmodel_cli.inputs import names_code
 
 _INTRODUCTION = """\
 usage: worldmodel COMMAND ...
@@ -25,6 +26,25 @@ commands:
 {}
 
 Each command explains itself: worldmodel COMMAND --help"""
+
+
+_POSITIONAL = {"env": "ENV", "envs": "ENV", "data": "DATA", "model": "MODEL", "folder": "DIR"}
+
+_LENIENT = ConstructorRegistry()
+
+
+@_LENIENT.primitive_rule
+def _any_word(wanted: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
+    """Take numbers and choices unchecked, so that pydantic refuses them as it does in a file."""
+    if wanted.type in (int, float):
+        metavar = wanted.type.__name__.upper()
+    elif get_origin(wanted.type) is Literal:
+        metavar = "{" + ",".join(get_args(wanted.type)) + "}"
+    else:
+        return None
+    return PrimitiveConstructorSpec(
+        1, metavar, lambda words: literal(words[0]), lambda _: True, lambda value: [str(value)]
+    )
 
 
 class Command(Protocol):
@@ -40,31 +60,51 @@ def parse(arguments: Sequence[str]) -> Command:
     if name not in COMMANDS:
         raise UsageError(f"unknown command {name!r}; use one of {', '.join(COMMANDS)}")
     _refuse_repeats(rest)
-    stored = _stored(COMMANDS[name], rest)
-    program, complaint = f"worldmodel {name}", io.StringIO()
+    kind, program = COMMANDS[name], f"worldmodel {name}"
+    options: dict[str, Any] = {
+        "prog": program,
+        "config": (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
+    }
+    if {"-h", "--help"} & set(rest):
+        tyro.cli(kind, args=["--help"], **options)
+    stored = _stored(kind, rest)
     try:
-        with redirect_stderr(complaint):
-            command = tyro.cli(
-                COMMANDS[name],
+        with warnings.catch_warnings(action="ignore"):  # of None as a required setting's default
+            command, unknown = tyro.cli(
+                kind,
                 args=rest,
-                prog=program,
-                default=_defaults(COMMANDS[name], stored),
-                config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
+                default=_defaults(kind, stored),
+                registry=_LENIENT,
+                return_unknown_args=True,
+                console_outputs=False,
+                **options,
             )
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        gist = _gist(complaint.getvalue())
-        if (name, gist) == ("train", "ENV is required") and "--resume" in rest:
-            gist += ", since --out names no run to go on with"
-        raise UsageError(f"{gist}; see {program} --help") from None
+    except SystemExit:
+        raise UsageError(f"a flag lacks its value; see {program} --help") from None
+    if unknown:
+        flags = [_flag(setting) for setting in settings_file.hints(kind)]
+        close = difflib.get_close_matches(unknown[0].partition("=")[0], flags, 1)
+        hint = f" (did you mean {close[0]}?)" if close else ""
+        raise UsageError(f"unrecognised {unknown[0]!r}{hint}; see {program} --help")
     command = _merged(command, stored)
-    for setting, shown in (("data", "DATA"), ("envs", "ENV")):
-        if getattr(command, setting, None) == []:
-            raise UsageError(f"{shown} is required; give it ahead of the flags")
+    for field in fields(kind):
+        if _required(field) and getattr(command, field.name) in (None, []):
+            raise UsageError(f"{_spelling(field.name)} is required; see {program} --help")
     if getattr(command, "out", None) == "":
         raise UsageError("--out is empty; give a path")
     return command
+
+
+def _spelling(setting: str) -> str:
+    return _POSITIONAL.get(setting, _flag(setting))
+
+
+def _flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def _required(field: Field[Any]) -> bool:
+    return field.default is MISSING and field.default_factory is MISSING
 
 
 def _introduction() -> str:
@@ -96,6 +136,10 @@ def _stored(kind: type, arguments: Sequence[str]) -> dict[str, Any]:
     if not (resumed and out and (own := Path(out) / settings_file.NAME).is_file()):
         return given
     earlier = settings_file.read(own, kind)
+    if names_code(env := earlier.get("env", "")) and env not in (given.get("env"), *arguments):
+        raise UsageError(
+            f"{out} would import {env!r}; if you trust that code, type it after `worldmodel train`"
+        )
     return earlier | {name: _on_top(value, earlier.get(name)) for name, value in given.items()}
 
 
@@ -115,34 +159,22 @@ def _defaults(kind: Any, stored: dict[str, Any]) -> Any:
             values[field.name] = _defaults(field.type, stored)
         elif field.name in stored:
             values[field.name] = stored[field.name]
-        elif field.default is MISSING and field.default_factory is MISSING:
-            values[field.name] = tyro.MISSING
+        elif _required(field):
+            values[field.name] = None
     return kind(**values)
 
 
 def _merged(group: Any, stored: dict[str, Any]) -> Any:
-    """A KEY=VALUE flag overrides only the keys that it names."""
-    values = {
-        name: _merged(value, stored) if is_dataclass(value) else _on_top(value, stored.get(name))
-        for name, value in vars(group).items()
-    }
+    """The settings, checked. A KEY=VALUE flag overrides only the keys that it names."""
+    values, hints = {}, get_type_hints(type(group))
+    for name, value in vars(group).items():
+        if is_dataclass(value):
+            values[name] = _merged(value, stored)
+        elif value is not None:
+            value = _on_top(value, stored.get(name))
+            values[name] = settings_file.checked(_spelling(name), value, hints[name])
     return replace(group, **values)
 
 
 def _on_top(value: Any, earlier: Any) -> Any:
     return earlier | value if isinstance(earlier, dict) else value
-
-
-def _gist(box: str) -> str:
-    """The first section of tyro's boxed complaint, and any flag that it suggests."""
-    inside = re.sub(r"\A.*(\n *-+)?|│", "", box.lstrip())  # the frame is ASCII without UTF-8
-    first, *others = (one_line(part) for part in re.split("[─-]{4,}", inside))
-    for pattern, plain in (
-        (r"Missing from [\w -]+: (\S+).*", r"\1 is required"),
-        (r"Error parsing (\S+):.* with base 10: (.*)", r"\1 takes a whole number, not \2"),
-        (r"Error parsing (\S+):.* string to float: (.*)", r"\1 takes a number, not \2"),
-        (r"'None', |, 'None'(?=\))", ""),  # tyro lists it among the choices of an optional flag
-    ):
-        first = re.sub(pattern, plain, first)
-    meant = re.search(r"Perhaps you meant: (--[\w-]+)", " ".join(others))
-    return first.rstrip(".") + (f" (did you mean {meant[1]}?)" if meant else "")

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from worldmodel_cli.errors import UsageError
 from worldmodel_cli.flags import read_pairs
@@ -17,7 +16,6 @@ NAME = "settings.toml"
 
 _UNRECORDED = ("config", "out", "resume", "tensorboard")
 """These say where and how a command starts. A repeat needs its own."""
-_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "quoted text"}
 
 
 def hints(kind: type) -> dict[str, Any]:
@@ -30,15 +28,9 @@ def hints(kind: type) -> dict[str, Any]:
 
 def read(path: Path, kind: type) -> dict[str, Any]:
     """The file's settings for a kind of command, with their names and types checked."""
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}; give a TOML file") from error
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}") from error
     known, settings = hints(kind), {}
     del known["config"]
-    for key, value in document.items():
+    for key, value in _document(path).items():
         name = key.replace("-", "_")
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
@@ -46,11 +38,27 @@ def read(path: Path, kind: type) -> dict[str, Any]:
             raise UsageError(f"{path}: unknown key {key!r}; {remedy}")
         if name in settings:
             raise UsageError(f"{path}: {name} is given twice; give it once")
-        try:
-            settings[name] = _convert(value, known[name])
-        except TypeError as wanted:
-            raise UsageError(f"{path}: {key} must be {wanted}, not {value!r}") from None
+        settings[name] = checked(f"{path}: {key}", _as_flag(value, known[name]), known[name])
     return settings
+
+
+def pairs(path: Path, name: str) -> dict[str, Any]:
+    """One KEY=VALUE setting of a file, whatever else it holds."""
+    hint = dict[str, Any]
+    return checked(f"{path}: {name}", _as_flag(_document(path).get(name, {}), hint), hint)
+
+
+def checked(label: str, value: Any, hint: Any) -> Any:
+    """`value` as the type `hint`, or a refusal that begins with `label`."""
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(hint).validate_python(value, strict=True)
+    except ValidationError as error:
+        # The last is the most specific: a list's item, where one value or a list would do.
+        fault = error.errors()[-1]
+        wanted = fault["msg"].removeprefix("Input should be ")
+        raise UsageError(f"{label} must be {wanted}, not {fault['input']!r}") from None
 
 
 def record(command: Any, folder: Path) -> None:
@@ -76,6 +84,15 @@ def recorded(command: Any) -> dict[str, Any]:
     }
 
 
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; give a TOML file") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}") from error
+
+
 def _leaves(group: Any) -> Iterator[tuple[str, Any]]:
     for name, value in vars(group).items():
         yield from _leaves(value) if is_dataclass(value) else [(name, value)]
@@ -91,27 +108,14 @@ def _table_or_words(pairs: dict[str, Any]) -> dict[str, Any] | list[str]:
     return [f"{key}={value!r}" for key, value in pairs.items()]
 
 
-def _convert(value: Any, hint: Any) -> Any:
-    """`value` as the type `hint`. A TypeError says what is wanted."""
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):
-        kinds = [kind for kind in arguments if kind is not NoneType]  # a list's type comes last
-        return _convert(value, kinds[-1 if isinstance(value, list) else 0])
-    if origin is Literal:
-        if value not in arguments:
-            raise TypeError(f"one of {', '.join(map(repr, arguments))}")
-        return value
-    if origin is list:
-        items = value if isinstance(value, list) else [value]
-        if arguments == (str,):  # a column may be named 1, and a missing value spelt -999
-            items = [str(item) if type(item) in (int, float) else item for item in items]
-        return [_convert(item, arguments[0]) for item in items]
-    if origin is dict:
+def _as_flag(value: Any, hint: Any) -> Any:
+    """The looser spellings that a file may use, as the flag would give them."""
+    items = value if isinstance(value, list) else [value]
+    if get_origin(hint) is dict:
         if isinstance(value, dict):
             return {key.replace("-", "_"): item for key, item in value.items()}
-        if isinstance(value, list) and all(isinstance(word, str) for word in value):
-            return read_pairs(value)
-        raise TypeError("a table")
-    if type(value) is not hint and (type(value), hint) != (int, float):
-        raise TypeError(_KINDS[hint])
-    return hint(value)
+        return read_pairs(items) if all(isinstance(word, str) for word in items) else value
+    if get_origin(hint) is list or list[str] in get_args(hint):
+        # A column may be named 1, and a missing value spelt -999.
+        return [str(item) if type(item) in (int, float) else item for item in items]
+    return value

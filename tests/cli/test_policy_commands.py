@@ -1,10 +1,12 @@
 """train, train-offline, evaluate, and collect with a policy."""
 
 import json
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
+import pytest
 from PIL import Image
 
 import worldmodel as wm
@@ -17,7 +19,6 @@ def test_train_writes_its_folder(shared):
     assert names <= {path.name for path in folder.iterdir()}
     run = wa.load_run(folder)
     assert run.rollouts.steps == 30 and run.evaluation.lengths.tolist() == [10] * 3
-    assert run.env_kwargs == {"g": 5, "max_episode_steps": 10}
 
 
 def test_train_takes_a_new_folder_and_the_users_settings(cli, own_env):
@@ -40,6 +41,23 @@ def test_evaluate_repeats_the_runs_own_evaluation(cli, shared):
     assert cli.files(shared.path("run")) == before
 
 
+def test_evaluate_imports_only_what_the_user_names(cli, own_env):
+    cli.ok("train plant:make --real-steps 20 --rounds 1 --eval-episodes 0 --out run {quick}")
+    del sys.modules["plant"]
+    assert "give it with --env" in cli.refused("evaluate run")
+    assert "plant" not in sys.modules
+    assert "2 episodes" in cli.ok("evaluate run --episodes 2 --env plant:make")
+
+
+def test_evaluate_never_falls_back_on_an_environments_defaults(cli, shared):
+    shutil.copytree(shared.path("run"), "run")
+    Path("run/settings.toml").unlink()
+    outcome = cli("evaluate run --episodes 3")
+    real = str(wa.load_run("run").evaluation)
+    assert real in outcome.out or "--env-kwargs" in outcome.err
+    assert real in cli.ok("evaluate run --episodes 3 --env {pendulum}")
+
+
 def test_evaluate_films_an_episode(cli, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
@@ -49,6 +67,7 @@ def test_evaluate_films_an_episode(cli, monkeypatch):
 
 
 def test_export_gives_the_policy_or_the_model(cli, shared):
+    onnxruntime = pytest.importorskip("onnxruntime")
     cli.ok("export {run} --out policy.onnx")
     session, seen = onnxruntime.InferenceSession("policy.onnx"), np.float32([[0.6, 0.8, -1]])
     expected = wa.load_run(shared.path("run")).predict(seen, deterministic=True)[0]

@@ -20,10 +20,11 @@ def test_train_goes_on_from_its_folder_alone(cli, own_env):
     plant = sys.modules["plant"]
     make, plant.make = plant.make, lambda: make(24, "KeyboardInterrupt")
     stopped = cli(f"train {flags}")
-    assert stopped.status == 130 and "worldmodel train --out runs/make-1 --resume" in stopped.err
+    assert stopped.status == 130 and "train plant:make --out runs/make-1 --resume" in stopped.err
     assert "resume=True" not in stopped.err
     plant.make = make
-    cli.ok("train --out runs/make-1 --resume")
+    assert "would import 'plant:make'" in cli.refused("train --out runs/make-1 --resume")
+    cli.ok("train plant:make --out runs/make-1 --resume")
     for part in ("model", "weights"):
         assert cli.files(f"runs/make-1/{part}") == cli.files(f"whole/{part}")
 
@@ -56,6 +57,34 @@ def test_fit_goes_on_to_the_same_model(cli, shared, monkeypatch):
 
     assert "finished already" in cli.ok(f"{line} --resume")
     assert "effort" in cli.refused(f"{line} --resume --effort quick")
+
+
+def test_a_finished_fit_knows_when_its_data_has_changed(cli, shared):
+    rows = shared.path("log").read_text().splitlines(keepends=True)
+    line = "fit log.csv --observations level --actions valve {quick_fit} --out model --resume"
+    Path("log.csv").write_text("".join(rows[:100]))
+    cli.ok(line)
+    Path("log.csv").write_text("".join(rows))
+    assert "the data differs" in cli.refused(line)
+
+
+def test_resume_leaves_a_model_that_was_saved_from_python_alone(cli, shared):
+    wm.load(shared.path("model")).save("model")
+    Path("model.checkpoint").mkdir()
+    Path("model.checkpoint/notes.txt").write_text("mine")
+    assert "in use" in cli.refused("fit {data} --out model --core gru --resume")
+
+
+def test_a_fit_removes_only_its_own_state(cli, monkeypatch):
+    save = Checkpoint.save
+
+    def save_beside_notes(*arguments):
+        save(*arguments)
+        Path("model.checkpoint/notes.txt").write_text("mine")
+
+    monkeypatch.setattr(Checkpoint, "save", save_beside_notes)
+    cli.ok("fit {data} {quick_fit} --out model")
+    assert [path.name for path in Path("model.checkpoint").iterdir()] == ["notes.txt"]
 
 
 def test_collect_fills_its_folder_up(cli):

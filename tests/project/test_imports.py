@@ -1,4 +1,4 @@
-"""Which package may import which, and that all they import is declared."""
+"""All that the packages import is declared. import-linter holds their layers, in `make lint`."""
 
 import ast
 import re
@@ -7,8 +7,6 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
@@ -38,24 +36,14 @@ def test_the_environments_need_only_numpy_and_gymnasium():
     assert imports("worldmodel_envs") == {"numpy", "gymnasium"}
 
 
-@pytest.mark.parametrize(
-    ("package", "forbidden"),
-    [
-        ("worldmodel", {"stable_baselines3", "sb3_contrib", "worldmodel_agents", "worldmodel_cli"}),
-        ("worldmodel_agents", {"worldmodel_cli"}),
-    ],
-)
-def test_imports_point_one_way(package, forbidden):
-    found = imports(package)
-    assert "torch" in found and not found & forbidden
-
-
 def test_every_import_is_declared_and_pinned():
     project, owners = PROJECT["project"], packages_distributions()
     extras = [text for extra in project["optional-dependencies"].values() for text in extra]
     declared = distributions([*project["dependencies"], *extras]) - {"worldmodel"}
     for name in set().union(*map(imports, FOLDERS)) - FOLDERS.keys():
-        assert distributions(owners[name]) & declared, f"{name} is not in pyproject.toml"
+        assert distributions(owners.get(name, [name])) & declared, (
+            f"{name} is not in pyproject.toml"
+        )
     assert declared <= distributions((ROOT / "constraints.txt").read_text().splitlines()[1:])
 
 

@@ -2,6 +2,8 @@ import csv
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -21,7 +23,7 @@ def test_failures_spare_the_other_trials_and_a_rerun_completes_them(tmp_path, mo
     first = wa.sweep(env, out, workers=2, **options)
     killed, healthy, raised = first.results
     assert first.failed == [killed, raised] and first.skipped == 0
-    assert "SIGKILL" in killed.error and killed.error in str(first)
+    assert "ProcessExpired" in killed.error and killed.error in str(first)
     assert raised.error.endswith("rig</b> tripped") and "sweep_tasks.py" in raised.traceback
     assert "&lt;b&gt;rig" in first.page.read_text()
     with (out / "trials.csv").open() as file:
@@ -52,6 +54,28 @@ def test_ctrl_c_ends_the_workers_once_their_steps_are_saved(tmp_path, request):
     assert wm.Rollouts.load(saved).steps == 14
     with pytest.raises(ProcessLookupError):
         os.kill(int(trap.read_text()), 0)
+
+
+def test_a_script_needs_no_main_guard_and_may_define_its_environment(tmp_path):
+    (tmp_path / "study.py").write_text("""\
+import gymnasium as gym
+import worldmodel_agents as wa
+from sweep_tasks import SETTINGS, Homing
+
+class Mine(Homing):
+    pass
+
+gym.register("Mine-v0", Mine)
+done = wa.sweep("Mine-v0", "out", seeds=1, grid={"env_kwargs": [{}, {"key": "s3cret"}]}, **SETTINGS)
+print([result.error is None for result in done.results])
+""")
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        [sys.executable, "study.py"], cwd=tmp_path, env=os.environ | paths, capture_output=True
+    )
+    assert done.stdout == b"[True, False]\n", done.stderr
+    for path in (tmp_path / "out").rglob("*"):
+        assert "s3cret" not in path.name and (path.is_dir() or b"s3cret" not in path.read_bytes())
 
 
 def test_a_folder_that_is_not_free_is_refused(tmp_path):

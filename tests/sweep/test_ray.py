@@ -1,6 +1,7 @@
 """Sweeps on a real Ray instance, which listens and connects on loopback alone."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ import pytest
 import worldmodel as wm
 import worldmodel_agents as wa
 from sweep_tasks import SETTINGS, register
+from worldmodel_agents.sweeps.trial import Result
 
 HEAD = """
 import os, sys, ray
@@ -37,7 +39,7 @@ def address(monkeypatch):
         # Otherwise Ray finds its own address by pointing a socket at a public host.
         monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
-        from ray._private import ray_constants
+        ray_constants = pytest.importorskip("ray._private.ray_constants")
 
         assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before it was configured"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -47,7 +49,19 @@ def address(monkeypatch):
             yield found
 
 
-def test_a_killed_worker_costs_one_trial_and_files_travel_both_ways(address, tmp_path, monkeypatch):
+@pytest.fixture
+def sigterms(monkeypatch):
+    """Those that reached a handler of the caller's own. One is raised as each result is saved."""
+    received, save = [], Result.save
+    before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    monkeypatch.setattr(Result, "save", lambda *a: (signal.raise_signal(signal.SIGTERM), save(*a)))
+    yield received
+    signal.signal(signal.SIGTERM, before)
+
+
+def test_a_killed_worker_costs_one_trial_and_files_travel_both_ways(
+    address, tmp_path, monkeypatch, sigterms
+):
     import ray
 
     env, out, trap = register(monkeypatch), tmp_path / "sweep", tmp_path / "trap"
@@ -59,6 +73,8 @@ def test_a_killed_worker_costs_one_trial_and_files_travel_both_ways(address, tmp
     killed, raised, healthy = first.results
     assert first.failed == [killed, raised] and "WorkerCrashedError" in killed.error
     assert not ray.is_initialized()
+    signal.raise_signal(signal.SIGTERM)
+    assert len(sigterms) == 4, "the caller's handler must stay, during the sweep and after it"
     # The killed worker wrote to its own disk, so nothing of its trial is here.
     assert not (out / "runs" / killed.trial.name).exists()
     assert wm.Rollouts.load(out / "runs" / raised.trial.name / "rollouts").steps == 14

@@ -58,25 +58,25 @@ def test_the_tables_and_the_page(finished):
     with (finished.folder / "summary.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [float(row["real_return_iqm"]) for row in rows] == [1.5, 12.5, 150, 1250]
-    assert (rows[0]["env"], rows[0]["env_kwargs.g"]) == ("'=SUM(A1)", "-1")
+    assert (rows[0]["env"], rows[0]["env_kwargs.g"]) == ("'=SUM(A1)", "#1")
     assert rows[0]["imagined_return_iqm"] == ""
     scores = [score.iqm for score in finished.overall().values()]
     assert scores == pytest.approx([1.5 / 20, 12.5 / 20])
     assert str(finished).splitlines()[-1].split()[:7] == [
-        *("<i>B</i>", "gru,", "env_kwargs.g=2", "4", "of", "4", "1,250")
+        *("<i>B</i>", "gru,", "env_kwargs.g=#2", "4", "of", "4", "1,250")
     ]
     page = finished.page.read_text()
     assert page.count("<img") == 6 and "<i>" not in page and "http" not in page.split("<body")[1]
 
 
 def test_tensorboard_runs_share_their_tags(finished):
-    folders = sorted((finished.folder / "tensorboard").glob("*B*/gru,env_kwargs.g=2-*/seed-*"))
+    folders = sorted((finished.folder / "tensorboard").glob("*B*/gru,env_kwargs.g=#2-*/seed-*"))
     runs = [EventAccumulator(str(folder)).Reload() for folder in folders]
     assert [run.Scalars("final/real_return")[0].value for run in runs] == [1100, 1200, 1300, 2000]
     assert [event.step for event in runs[0].Scalars("return/episode")] == [10, 20]
     content = runs[3].PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     choices = metadata.parse_session_start_info_plugin_data(content).hparams
-    assert (choices["env_kwargs.g"].string_value, choices["seed"].number_value) == ("2", 3)
+    assert (choices["env_kwargs.g"].string_value, choices["seed"].number_value) == ("#2", 3)
 
 
 def test_a_cut_result_counts_as_unfinished(tmp_path):

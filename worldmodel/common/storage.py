@@ -1,5 +1,6 @@
 """Files and folders that are written whole or not at all, by one process at a time."""
 
+import errno
 import hashlib
 import json
 import os
@@ -122,6 +123,9 @@ def publish(draft: Path, target: Path) -> None:
     """Flush a file or a folder to the disk, and rename it."""
     for each in (draft, *draft.rglob("*")):
         _flush(each)
+    if draft.is_dir():
+        with suppress(FileNotFoundError):
+            target.rmdir()  # Windows can't rename onto a folder, even an empty one
     draft.replace(target)
     _flush(target.parent)
 
@@ -240,6 +244,10 @@ def _flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems, such as network shares, can't flush a folder.
+        if not (path.is_dir() and error.errno in (errno.EINVAL, errno.ENOTSUP)):
+            raise
     finally:
         os.close(descriptor)
 

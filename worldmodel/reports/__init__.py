@@ -13,7 +13,7 @@ from worldmodel.reports.blocks import (
     format_value,
 )
 from worldmodel.reports.charts import COLOURS, GREY, INK
-from worldmodel.reports.files import json_text, write_text
+from worldmodel.reports.files import inert, json_text, write_text
 from worldmodel.reports.page import render_page, write_page
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "Tile",
     "Tiles",
     "format_value",
+    "inert",
     "json_text",
     "render_page",
     "write_page",

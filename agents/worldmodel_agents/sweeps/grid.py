@@ -14,10 +14,10 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from worldmodel.common.errors import InputError
-from worldmodel.common.settings import require_choice, require_count
+from worldmodel import InputError
+from worldmodel.common import require_choice, require_count
 from worldmodel.cores import NAMED_CORES, CoreSettings, core_settings
-from worldmodel.data.collecting.collector import MAX_VALUES
+from worldmodel.data.collecting import MAX_VALUES
 from worldmodel_agents.description import describe
 from worldmodel_agents.sb3.algorithms import ALGORITHMS, CONTRIB
 from worldmodel_agents.settings import Learning
@@ -38,7 +38,7 @@ class Trial:
     settings: dict[str, Any]
     """The other keywords of `train`."""
     choices: dict[str, str]
-    """The core and the grid's values, in words."""
+    """The core and the grid's values, in words. An environment's arguments go by their place."""
     digest: str
     """A hash of the environment and the settings, which the seeds of a variant share."""
     spec: EnvSpec | None = None
@@ -77,8 +77,13 @@ def expand(envs: Any, cores: Any, seeds: Any, grid: Any, shared: dict[str, Any])
         require_count("Each seed", seed, 0)
 
     variants: dict[str, Trial] = {}
-    for env, core, *values in itertools.product(envs, map(core_settings, cores), *axes):
-        trial = _trial(env, core, dict(zip(grid, values, strict=True)), shared)
+    numbered = (enumerate(axis, 1) for axis in axes)
+    for env, core, *picks in itertools.product(envs, map(core_settings, cores), *numbered):
+        chosen, choices = {}, {"core": _core_label(core)}
+        for name, (place, value) in zip(grid, picks, strict=True):
+            secret = str(name).partition(".")[0] == "env_kwargs"
+            chosen[name], choices[name] = value, f"#{place}" if secret else _words(value)
+        trial = _trial(env, core, shared | chosen, choices)
         variants.setdefault(trial.digest, trial)
     distinct = dict.fromkeys(map(int, seeds))
     return [replace(trial, seed=seed) for seed in distinct for trial in variants.values()]
@@ -92,20 +97,19 @@ def _values(name: str, values: Any) -> list[Any]:
     return listed
 
 
-def _trial(env: Any, core: CoreSettings, chosen: dict[str, Any], shared: dict[str, Any]) -> Trial:
+def _trial(env: Any, core: CoreSettings, given: dict[str, Any], choices: dict[str, str]) -> Trial:
     if not isinstance(env, str):
         raise InputError(
             f"A sweep takes environments by name, not {env!r}. "
             "Give an id, or module:Name for a class or function of your own."
         )
-    settings = _settings(core, shared | chosen)
+    settings = _settings(core, given)
     identity = json.dumps([env, type(core).__name__, describe(settings)], sort_keys=True)
     if nameless := re.search(r'"object": "([^"]*(<lambda>|<locals>| at 0x)[^"]*)', identity):
         raise InputError(
             f"A rerun could not recognise the setting {nameless[1]}. "
             "Use plain values, classes, or functions from the top level of a module."
         )
-    choices = {"core": _core_label(core)} | {name: _words(chosen[name]) for name in chosen}
     spec = None if env.startswith("worldmodel/") else gym.registry.get(env)
     return Trial(
         env, 0, settings, choices, hashlib.sha256(identity.encode()).hexdigest()[:12], spec
@@ -152,4 +156,4 @@ def _words(value: Any) -> str:
 
 
 def _slug(text: str) -> str:
-    return re.sub(r"[^\w=,.+-]+", "_", text.replace(", ", ","), flags=re.ASCII).strip(".")[:80]
+    return re.sub(r"[^\w=,.#+-]+", "_", text.replace(", ", ","), flags=re.ASCII).strip(".")[:80]

@@ -10,8 +10,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
-from worldmodel.reports import write_text
-from worldmodel.reports.files import inert
+from worldmodel.reports import inert, write_text
 from worldmodel_agents.sweeps.page import episode_returns, imagined_returns
 from worldmodel_agents.sweeps.summary import Sweep
 

@@ -5,20 +5,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from worldmodel.common import storage
-from worldmodel.common.errors import InputError
-from worldmodel.common.progress import progress_bar
-from worldmodel.common.settings import require_count
-from worldmodel.common.stopping import stoppable
-from worldmodel.cores import CoreSettings
-from worldmodel.data.collecting.environments import require_known
+from worldmodel import CoreSettings, InputError
+from worldmodel.common import progress_bar, require_count, stoppable, storage
+from worldmodel.data.collecting import require_known
 from worldmodel.reports import write_text
 from worldmodel_agents.sweeps.grid import Trial, expand
 from worldmodel_agents.sweeps.outputs import write_tables, write_tensorboard
 from worldmodel_agents.sweeps.page import write_sweep_page
 from worldmodel_agents.sweeps.summary import Sweep
 from worldmodel_agents.sweeps.trial import Result
-from worldmodel_agents.sweeps.workers import run_all
+from worldmodel_agents.sweeps.workers import run_locally, run_on_cluster
 
 MAX_WORKERS = 4096
 
@@ -88,9 +84,11 @@ def _complete(
     pending = [trial for trial in trials if trial.name not in results]
     skipped = len(results)
     if pending:
+        work = pending, folder / "runs", workers
+        ending = run_locally(*work) if ray_address is None else run_on_cluster(*work, ray_address)
         with (
             progress_bar(progress, total=len(trials), initial=skipped, unit="trial") as bar,
-            closing(run_all(pending, folder / "runs", workers, ray_address)) as ending,
+            closing(ending),
         ):
             for result in ending:
                 result.save(folder)

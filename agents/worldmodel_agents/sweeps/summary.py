@@ -97,7 +97,7 @@ class Sweep:
         rows = [["Environment", *HEADER], *([group.env, *group.cells()] for group in self.summary)]
         texts = [list(map(format_value, row)) for row in rows]
         widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in texts]
+        lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in texts]
         return "\n".join([*lines, *(f"Failed: {r.trial.name}: {r.error}" for r in self.failed)])
 
 

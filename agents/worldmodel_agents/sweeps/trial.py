@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from worldmodel import InputError
 from worldmodel.reports import json_text, write_text
 from worldmodel_agents.sweeps.grid import Trial
 from worldmodel_agents.training import train
@@ -30,7 +31,9 @@ class Result:
     @classmethod
     def failure(cls, trial: Trial, error: BaseException) -> Result:
         line = " ".join(f"{type(error).__name__}: {error}".split())
-        return cls(trial, {}, line, "".join(traceback.format_exception(error)))
+        # Behind a refusal lies Gymnasium's own error, which lists the environment's arguments.
+        lines = traceback.format_exception(error, chain=not isinstance(error, InputError))
+        return cls(trial, {}, line, "".join(lines))
 
     def save(self, folder: Path) -> None:
         record = {"metrics": self.metrics, "error": self.error, "traceback": self.traceback}

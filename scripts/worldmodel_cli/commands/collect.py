@@ -52,7 +52,7 @@ class Collect:
 
             run = load_run(self.policy)
             env, policy = partial(_made_for, run, env), Settled(run, self.deterministic)
-            kwargs = env_kwargs_for(run, self.env, kwargs)
+            kwargs = env_kwargs_for(run, self.policy, self.env, kwargs)
         seed = secrets.randbelow(2**31) if self.seed is None else self.seed
         data = wm.collect(env, self.steps, policy, seed, kwargs, out=self.out, resume=self.resume)
         print(f"Saved {summary(data)} in {self.out}, with seed {seed}.")

@@ -8,7 +8,7 @@ import tyro
 
 from worldmodel_cli.errors import UsageError
 from worldmodel_cli.flags import Count, File, Pairs, shown
-from worldmodel_cli.inputs import env_kwargs_for
+from worldmodel_cli.inputs import env_kwargs_for, names_code
 from worldmodel_cli.outputs import print_returns, require_new_file
 
 
@@ -26,7 +26,7 @@ class Evaluate:
     seed: int = 1000
     """The first episode's reset seed. Each later one takes the next number."""
     env: Annotated[str | None, shown("ENV")] = None
-    """A Gymnasium id or module:Id. By default the run's own."""
+    """A Gymnasium id or module:Id. By default the run's own, if that is a registered id."""
     env_kwargs: Pairs = field(default_factory=dict)
     """The environment's arguments, on top of the run's own."""
     max_steps: Count = None
@@ -44,6 +44,10 @@ class Evaluate:
         env, settings = self.env or run.env, run.metrics["settings"]
         if env is None:
             raise UsageError(f"{self.folder} names no environment; give one with --env")
+        if self.env is None and names_code(env):
+            raise UsageError(
+                f"{self.folder} would import {env!r}; if you trust that code, give it with --env"
+            )
         max_steps = settings.get("eval_max_steps") if self.max_steps is None else self.max_steps
         real = wa.evaluate(
             run,
@@ -52,7 +56,7 @@ class Evaluate:
             self.seed,
             max_steps=max_steps,
             gif=self.gif,
-            env_kwargs=env_kwargs_for(run, env, self.env_kwargs),
+            env_kwargs=env_kwargs_for(run, self.folder, env, self.env_kwargs),
         )
         imagined = None
         if run.model.has_rewards:

@@ -1,17 +1,24 @@
 """`worldmodel fit`."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
 from worldmodel_cli import settings_file
 from worldmodel_cli.errors import UsageError
-from worldmodel_cli.flags import Data, File, Flag, Folder
-from worldmodel_cli.inputs import open_rollouts, summary
-from worldmodel_cli.learning import Network
+from worldmodel_cli.flags import Data, File, Flag, Folder, Pairs, shown
+from worldmodel_cli.inputs import open_model, open_rollouts, summary
+from worldmodel_cli.learning import CoreName, Fitting, Network
 from worldmodel_cli.tables import TableFlags
+
+if TYPE_CHECKING:
+    from worldmodel import CoreSettings, Rollouts, WorldModel
+
+_FINGERPRINT = "data.sha256"
+"""The file in the model's folder by which --resume knows the data again."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,12 @@ class Fit:
     """More effort takes longer, and predicts further ahead."""
     seed: int = 0
     """The same seed gives the same model."""
+    core: Annotated[CoreName | None, shown()] = None
+    """The recurrent core. By default that of --warm-start, or else simplex."""
+    core_kwargs: Pairs = field(default_factory=dict)
+    """The core's own settings, such as memory=16 (simplex) or s=0.9 (router)."""
+    warm_start: Annotated[str | None, shown("MODEL")] = None
+    """An earlier model to update, which is left unchanged. Tables are read as its data was."""
     tensorboard: Folder = None
     """A folder for TensorBoard events, outside the model's."""
     resume: Flag = False
@@ -36,52 +49,77 @@ class Fit:
     config: File = None
     """A TOML file of settings, under the names of these flags. Flags override it."""
     table: TableFlags = field(default_factory=TableFlags)
-    model: Network = field(default_factory=Network)
+    model: Fitting = field(default_factory=Fitting)
 
     def run(self) -> None:
-        from worldmodel.common import storage
+        import worldmodel as wm
+        from worldmodel.common import require_device, storage
+        from worldmodel.fitting.checkpoint import fingerprint
 
         out = Path(self.out).resolve()
         if out == Path.cwd():
             raise UsageError("--out is the current folder; give the model a folder of its own")
-        checkpoint = out.with_name(f"{out.name}.checkpoint")
-        saved, file = self.resume and storage.holds(out, "model"), out / settings_file.NAME
-        if saved and file.is_file():
-            earlier = settings_file.read(file, Fit) | {"device": self.model.device}
-            storage.require_same(self.out, earlier, settings_file.recorded(self))
+        earlier = None if self.warm_start is None else open_model(self.warm_start)
+        core, device = self._core(earlier), require_device(self.model.device)
+        finished = self.resume and (out / _FINGERPRINT).is_file()
+        if not finished:
+            self._require_free()
+        rollouts = self._rollouts(earlier)
+        data = fingerprint(rollouts)
+        if finished:
+            old = settings_file.read(out / settings_file.NAME, Fit) | {"device": self.model.device}
+            old["the data"] = (out / _FINGERPRINT).read_text()
+            storage.require_same(self.out, old, settings_file.recorded(self) | {"the data": data})
             print(f"The fit in {self.out} has finished already.")
             return
-        if not (saved and checkpoint.is_dir()):  # or else it was killed just after saving
-            self._fit(checkpoint)
-        settings_file.record(self, out)
-        storage.remove(checkpoint)
+        checkpoint = out.with_name(f"{out.name}.checkpoint")
+        try:
+            model = wm.fit(
+                rollouts,
+                core,
+                self.effort,
+                self.seed,
+                warm_start=earlier,
+                device=device,
+                checkpoint=checkpoint,
+                resume=self.resume,
+                log_dir=self.tensorboard,
+                **self.model.fit_kwargs,
+            )
+            with storage.atomic(out) as draft:
+                model.save(draft)
+                settings_file.record(self, draft)
+                (draft / _FINGERPRINT).write_text(data)
+        except KeyboardInterrupt as stop:
+            stop.add_note("To go on, run the same command with --resume.")
+            raise
+        for name in ("state", ".lock"):
+            storage.remove(checkpoint / name)
+        with suppress(OSError):
+            checkpoint.rmdir()  # it stays if the user has put files in it
+        print(f"Fitted a {core.name} model to {summary(rollouts)}, and saved it in {self.out}.")
 
-    def _fit(self, checkpoint: Path) -> None:
-        import worldmodel as wm
+    def _core(self, earlier: WorldModel | None) -> CoreSettings:
+        name: Any = self.core or (earlier.core.name if earlier else "simplex")
+        network = Network(self.model.fit_kwargs, core=name, core_kwargs=self.core_kwargs)
+        core = network.checked_core()
+        if earlier is None or name != earlier.core.name:
+            return core
+        return replace(earlier.core, **self.core_kwargs)
+
+    def _rollouts(self, earlier: WorldModel | None) -> Rollouts:
+        from worldmodel.data.sources import open_data
+
+        if earlier is None:
+            return open_rollouts(self.data, self.table)
+        return open_data(self.data, **self.table.options_for(earlier))
+
+    def _require_free(self) -> None:
         from worldmodel.common import storage
-        from worldmodel.common.devices import require_device
 
-        core, device = self.model.checked_core(), require_device(self.model.device)
         storage.require_free(self.out)
         if (events := self.tensorboard) is not None:
             if Path(events).resolve().is_relative_to(Path(self.out).resolve()):
                 raise UsageError("--tensorboard lies in --out; give it a folder of its own")
             if not Path(events).is_dir():
                 storage.require_free(events)
-        rollouts = open_rollouts(self.data, self.table)
-        try:
-            wm.fit(
-                rollouts,
-                core,
-                self.effort,
-                self.seed,
-                device=device,
-                checkpoint=checkpoint,
-                resume=self.resume,
-                log_dir=events,
-                **self.model.fit_kwargs,
-            ).save(self.out)
-        except KeyboardInterrupt as stop:
-            stop.add_note("To go on, run the same command with --resume.")
-            raise
-        print(f"Fitted a {core.name} model to {summary(rollouts)}, and saved it in {self.out}.")

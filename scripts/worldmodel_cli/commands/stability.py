@@ -63,8 +63,8 @@ class Stability:
 
     def _rollouts(self, model: WorldModel) -> Rollouts:
         """The data. Columns that a flag names take the names of those that they stand for."""
+        from worldmodel.data import Codec
         from worldmodel.data.sources import open_data
-        from worldmodel.data.spaces import Codec
 
         data = open_data(self.data, **self.table.options_for(model))
         if data.table is None or not (self.table.observations or self.table.actions):

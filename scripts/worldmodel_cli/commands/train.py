@@ -43,7 +43,7 @@ class Train:
             raise UsageError("--resume needs the run's folder; give it with --out")
         import worldmodel_agents as wa
 
-        with chosen_or_new(self.out, self.env) as out, _saying_how_to_go_on(out):
+        with chosen_or_new(self.out, self.env) as out, _saying_how_to_go_on(self.env, out):
             run = wa.train(
                 self.env,
                 seed=self.seed,
@@ -60,12 +60,12 @@ class Train:
 
 
 @contextmanager
-def _saying_how_to_go_on(out: Path) -> Iterator[None]:
+def _saying_how_to_go_on(env: str, out: Path) -> Iterator[None]:
     """The library says to repeat the call, but the command may have named no folder."""
     try:
         yield
     except BaseException as error:
-        again = f"run: worldmodel train --out {shlex.quote(str(out))} --resume"
+        again = f"run: {shlex.join(['worldmodel', 'train', env, '--out', str(out), '--resume'])}"
         notes = getattr(error, "__notes__", [])
         notes[:] = [note.replace("repeat with resume=True.", again) for note in notes]
         raise

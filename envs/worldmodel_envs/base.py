@@ -1,7 +1,8 @@
 """Gymnasium's two interfaces over a `System`."""
 
+from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 from worldmodel_envs.checks import check_choice, check_number, finite_array
 from worldmodel_envs.system import EPISODE_STEPS, Array, Frame, System
 
-SystemT = TypeVar("SystemT", bound=System)
 Observation = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 Info = dict[str, Any]
@@ -22,7 +22,7 @@ MAX_ENVS = 1_000_000
 METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 20}
 
 
-class Copies(Generic[SystemT]):
+class Copies[SystemT: System]:
     """The state of `batch` copies of a system, and all that both interfaces do with it."""
 
     system_type: type[SystemT]
@@ -67,7 +67,7 @@ class Copies(Generic[SystemT]):
         return self.system.observe(self.state).astype(np.float32, order="C")
 
 
-class SystemEnv(Copies[SystemT], gymnasium.Env[NDArray[Any], Any]):
+class SystemEnv[SystemT: System](Copies[SystemT], gymnasium.Env[NDArray[Any], Any]):
     """One copy of a system. It never ends by itself: `gymnasium.make` adds the time limit."""
 
     metadata = METADATA
@@ -97,7 +97,7 @@ class SystemEnv(Copies[SystemT], gymnasium.Env[NDArray[Any], Any]):
         return {key: value.item() for key, value in self.system.info(self.state).items()}
 
 
-class SystemVectorEnv(Copies[SystemT], VectorEnv[Observation, Any, Any]):
+class SystemVectorEnv[SystemT: System](Copies[SystemT], VectorEnv[Observation, Any, Any]):
     """`num_envs` copies of a system, stepped as arrays with one random generator.
 
     A `max_episode_steps` of None or -1 means no time limit, as -1 does in `gymnasium.make`.
@@ -128,16 +128,20 @@ class SystemVectorEnv(Copies[SystemT], VectorEnv[Observation, Any, Any]):
         self._steps = np.zeros(self.num_envs, np.int64)
 
     def reset(
-        self, *, seed: int | None = None, options: Info | None = None
+        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
     ) -> tuple[Observation, Info]:
         """Restart all copies, or those in `options["reset_mask"]`.
 
-        `options["start"]` is one start point for all, or one for each copy.
+        `options["start"]` is one start point for all, or one for each copy. With a list of seeds,
+        each copy starts where a single environment with its seed does.
         """
-        super().reset(seed=seed)
         options = dict(options or {})
         mask = options.pop("reset_mask", None)
-        state = self._new_state(self._batch, options)
+        if isinstance(seed, Sequence | np.ndarray):
+            state = self._seeded_states(seed, options)
+        else:
+            super().reset(seed=seed)
+            state = self._new_state(self._batch, options)
         if mask is None:
             mask = np.ones(self.num_envs, bool)
         else:
@@ -170,6 +174,22 @@ class SystemVectorEnv(Copies[SystemT], VectorEnv[Observation, Any, Any]):
     def render(self) -> tuple[Frame, ...] | None:
         """One frame for each copy, or None without a render mode."""
         return tuple(map(self.system.draw, self.state)) if self.render_mode else None
+
+    def _seeded_states(self, seeds: Sequence[int | None], options: Info) -> Array:
+        """A state for each seed. The copies' shared generator then depends on all the seeds."""
+        if len(seeds) != self.num_envs:
+            raise ValueError(f"seed must hold {self.num_envs} seeds, not {len(seeds)}")
+        if "start" in options:
+            starts = self.system.sample_start(self.np_random, self._batch)
+            starts[...] = finite_array("start", options["start"], starts.shape[-1:], starts.shape)
+        states, entropy, shared = [], [], self.np_random
+        for copy, seed in enumerate(seeds):
+            self.np_random = shared if seed is None else np.random.default_rng(seed)
+            own = {"start": starts[copy]} if "start" in options else {}
+            states.append(self._new_state((), options | own))
+            entropy.append(self.np_random.integers(2**63))
+        self.np_random = np.random.default_rng(entropy)
+        return np.stack(states)
 
     def _restart(self, mask: Mask) -> None:
         self.state[mask] = self._new_state((int(mask.sum()),), {})

@@ -1,13 +1,15 @@
 """The flags that say how tables are read."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from worldmodel_cli.errors import UsageError
 from worldmodel_cli.flags import Column, Columns, Number, Switch, Text, Words
 
 if TYPE_CHECKING:
-    from worldmodel import WorldModel
+    from worldmodel import Rollouts, WorldModel
+    from worldmodel.data import Codec
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class TableFlags:
     """The observation columns."""
     actions: Columns = None
     """The action columns, if there are any."""
+    disturbances: Columns = None
+    """Inputs that are measured, not chosen. In other data, keys or columns of the observation."""
     reward: Column = None
     """The column of rewards."""
     episode: Column = None
@@ -26,6 +30,14 @@ class TableFlags:
     """A column of 0 and 1, or true and false."""
     time: Column = None
     """A column of numbers or stamps. Without it, gaps can't be seen."""
+    tag: Column = None
+    """In a table with one reading a row, the column that names the reading."""
+    value: Column = None
+    """In such a table, the column that holds the reading."""
+    discrete: Columns = None
+    """Columns of whole numbers. By default, the actions that are only ever 0 or 1."""
+    limits: Words = None
+    """Ranges, as NAME=LOW:HIGH with either side optional. An action's default is its range."""
     same_row_inputs: Switch = None
     """A row's action already acts on that row's observation."""
     reward_on_arrival: Switch = None
@@ -42,26 +54,67 @@ class TableFlags:
     """The decimal mark, "." or ",". Inferred by default."""
     encoding: Text = None
     """The text encoding. UTF-8 by default."""
+    sheet: Text = None
+    """The sheet of a workbook that has several."""
 
     def options(self) -> dict[str, Any]:
         """The flags that were given, as options of `Rollouts.from_csv`. Empty text unsets one."""
         given = {key: value for key, value in asdict(self).items() if value is not None}
+        if self.limits is not None:
+            given["limits"] = read_limits(self.limits)
         return {key: None if value == "" else value for key, value in given.items()}
 
     def options_for(self, model: WorldModel) -> dict[str, Any]:
         """The options that read the model's own data, with these flags on top."""
-        own = model.table or {
-            "observations": model.observation_codec.elements,
-            "actions": model.action_codec.elements,
+        from worldmodel.data import stored_table
+
+        own: dict[str, Any] = {role: codec.elements for role, codec in _codecs(model).items()}
+        own |= stored_table(model.table) or {
             "observation_space": model.observation_space,
             "action_space": model.action_space,
         }
         options = own | self.options()
-        for role in ("observations", "actions"):
+        renamed: dict[str, str] = {}
+        for role in _codecs(model):
             ours, theirs = own[role], options[role]
             moved = any(a != b and b in ours for a, b in zip(ours, theirs, strict=False))
             if moved or len(ours) != len(theirs):
                 raise UsageError(
                     f"the model's {role} are {ours}; give --{role} one column for each, in order"
                 )
-        return options
+            renamed |= zip(ours, theirs, strict=True)
+        discrete = [renamed[name] for name in own.get("discrete", ())]
+        limits = {renamed[name]: pair for name, pair in own.get("limits", {}).items()}
+        return own | {"discrete": discrete, "limits": limits} | self.options()
+
+    def rollouts_for(self, model: WorldModel, sources: Sequence[str]) -> Rollouts:
+        """Data for a model. Columns that a flag names take the names of those they stand for."""
+        from worldmodel.data import Codec, open_data
+
+        data = open_data(sources, **self.options_for(model))
+        named: dict[str, Any] = {
+            f"{codec.role}_codec": Codec(_codecs(data)[role].space, codec.elements, codec.role)
+            for role, codec in _codecs(model).items()
+            if data.table is not None and getattr(self, role)
+        }
+        return replace(data, **named)
+
+
+def read_limits(words: Sequence[str]) -> dict[str, tuple[float | None, float | None]]:
+    """The ranges in words such as `valve=0:1` and `level=:2`."""
+    limits = {}
+    for word in words:
+        name, _, sides = word.rpartition("=")
+        try:
+            low, high = (float(side) if side else None for side in sides.split(":"))
+        except ValueError:
+            name = ""
+        if not name or name in limits:
+            raise UsageError(f"can't read {word!r}; write NAME=LOW:HIGH, once for each name")
+        limits[name] = low, high
+    return limits
+
+
+def _codecs(owner: WorldModel | Rollouts) -> dict[str, Codec]:
+    codecs = owner.observation_codec, owner.action_codec, owner.disturbance_codec
+    return {f"{codec.role}s": codec for codec in codecs}

@@ -316,3 +316,11 @@ def test_ids_need_no_import_by_the_user(tmp_path):
         [sys.executable, "-P", "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.stdout == "2 3\n", done.stderr
+
+
+def test_vectors_with_nearby_seeds_share_no_episode():
+    def firsts(seed):
+        rollouts = collect(gym.make_vec("Pendulum-v1", 4, "sync"), 4, seed=seed)
+        return {tuple(episode.observations[0]) for episode in rollouts}
+
+    assert len(firsts(0) | firsts(1) | firsts(2) | firsts(0)) == 12

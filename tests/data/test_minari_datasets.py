@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from worldmodel.common.errors import InputError
+from worldmodel.common.notices import DataWarning
 from worldmodel.data.collecting.collector import collect
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.sources import open_data
@@ -115,3 +116,33 @@ def test_a_failed_write_does_not_block_the_next(monkeypatch):
         with pytest.raises(OSError, match="No space"):
             rollouts.to_minari("pole-v0")
     assert rollouts.to_minari("pole-v0").total_steps == 5
+
+
+@pytest.mark.parametrize("key", ["arm/angle", "/angle"])
+def test_a_slash_in_a_key_round_trips(key):
+    space = spaces.Dict({key: spaces.Box(0, 9, (2,)), "arm": spaces.Discrete(3)})
+    observations = {key: np.arange(6).reshape(3, 2), "arm": [0, 2, 1]}
+    rollouts = Rollouts.from_arrays(observations, [0.0, 1.0], [1, 2], None, space)
+    with pytest.raises(InputError, match="arrow"):
+        rollouts.to_minari("arm-v0", data_format="hdf5")
+    rollouts.to_minari("arm-v0")
+    np.testing.assert_equal(list(Rollouts.from_minari("arm-v0")), list(rollouts))
+
+
+@pytest.mark.filterwarnings("ignore:.*None")
+def test_no_step_crosses_a_truncation():
+    buffer = minari.data_collector.EpisodeBuffer(
+        observations=np.array([0, 1, 2, 50, 51, 52, 53], np.float32)[:, None],
+        actions=[0] * 6,
+        rewards=[0.0] * 6,
+        terminations=[False] * 5 + [True],
+        truncations=[False, False, True, False, False, False],
+    )
+    dataset = minari.create_dataset_from_buffers(
+        "cut-v0", [buffer], observation_space=spaces.Box(0, 99), action_space=spaces.Discrete(2)
+    )
+    with pytest.warns(DataWarning, match="1 truncations"):
+        rollouts = Rollouts.from_minari(dataset)
+    assert [e.observations[:, 0].tolist() for e in rollouts] == [[0, 1, 2], [51, 52, 53]]
+    written = rollouts.to_minari("cut-v1").iterate_episodes()
+    assert [e.truncations.tolist() for e in written] == [[False, True], [False, False]]

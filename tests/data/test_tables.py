@@ -83,7 +83,7 @@ def test_files_as_people_save_them(read, text):
         (CLEAN, {"encoding": "nonsense"}, "unknown `encoding`"),
         (CLEAN, {"actions": "y"}, "named twice"),
         (CLEAN, {"observations": None}, "no observation columns"),
-        (CLEAN, {"rewards": "t"}, "unknown table option 'rewards'"),
+        (CLEAN, {"rewards": "t"}, "one of .*'reward', .*not 'rewards'"),
         (CLEAN, {"time": "t", "time_step": 0.5}, "1 apart in time, not 0.5"),
         (CLEAN, {"action_space": spaces.Discrete(2)}, "'u' is 0.25 in row 2"),
         ("t,y,u 0,1,1 0,5,1 1,2,1 1,6,1 2,3,1 2,7,1", {"time": "t"}, "`episode` column"),
@@ -246,7 +246,11 @@ def test_the_recorded_options_read_another_file(read, tmp_path):
 
 
 def test_files_that_are_no_tables(tmp_path, monkeypatch, read):
-    for name, message in (("a.xlsx", "save it as CSV"), ("a.parquet", "well-formed")):
+    for name, message in (
+        ("a.xls", "save it as CSV"),
+        ("a.xlsx", "well-formed"),
+        ("a.parquet", "well-formed"),
+    ):
         (tmp_path / name).write_text(CLEAN)
         with pytest.raises(InputError, match=message):
             Rollouts.from_csv(tmp_path / name, "y")

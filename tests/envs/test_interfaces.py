@@ -194,3 +194,33 @@ def test_stepping_needs_a_reset():
     envs.step([[0]])
     with pytest.raises(ResetNeeded, match="reset_mask"):
         envs.step([[0]])
+
+
+@variants
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_infos_convert_to_a_list(env_id, options, mode):
+    envs = gymnasium.make_vec(env_id, 2, autoreset_mode=mode, max_episode_steps=1, **options)
+    envs = gymnasium.wrappers.vector.DictInfoToList(envs)
+    assert len(envs.reset(seed=0)[1]) == 2
+    infos = envs.step(envs.action_space.sample())[4]
+    assert ["final_obs" in info for info in infos] == [mode is AutoresetMode.SAME_STEP] * 2
+
+
+@pytest.mark.parametrize("env_id", ENV_IDS)
+def test_each_environment_has_spaces_of_its_own(env_id):
+    first, second = gymnasium.make(env_id), gymnasium.make(env_id)
+    first.action_space.seed(0)
+    second.action_space.seed(0)
+    np.testing.assert_equal(first.action_space.sample(), second.action_space.sample())
+
+
+@variants
+def test_a_list_of_seeds_starts_each_copy_as_a_single_environment(env_id, options):
+    native, twin = (gymnasium.make_vec(env_id, 3, **options) for _ in range(2))
+    sync = gymnasium.make_vec(env_id, 3, "sync", **options)
+    for envs in (native, twin):
+        assert data_equivalence(envs.reset(seed=[7, 0, 7]), sync.reset(seed=[7, 0, 7]))
+    action = native.action_space.sample()
+    assert data_equivalence(native.step(action), twin.step(action), exact=True)
+    with pytest.raises(ValueError, match="3 seeds"):
+        native.reset(seed=[1, 2])

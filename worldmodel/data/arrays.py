@@ -7,8 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from worldmodel.common.errors import InputError
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.data.spaces import NO_ACTIONS, Codec, action_codec
+from worldmodel.common.notices import warn
+from worldmodel.data.episodes import Episodes
+from worldmodel.data.missing import bridged, flat_mask, interpolate
+from worldmodel.data.spaces import NO_ACTIONS, NO_DISTURBANCES, Codec, action_codec
 
 _FLAG = Codec(spaces.MultiBinary(1), role="termination")
 _REWARD = Codec(spaces.Box(-np.inf, np.inf, (), np.float64), role="reward")
@@ -21,23 +23,25 @@ def read_arrays(
     terminations: Any,
     observation_space: spaces.Space | None,
     action_space: spaces.Space | None,
-    observation_names: Sequence[str] | None,
-    action_names: Sequence[str] | None,
-) -> Rollouts:
+    observation_names: Sequence[str] | None = None,
+    action_names: Sequence[str] | None = None,
+    disturbances: Any = None,
+    disturbance_names: Sequence[str] | None = None,
+) -> Episodes:
     """See `Rollouts.from_arrays`."""
-    others = [actions, rewards, terminations]
+    others = [actions, rewards, terminations, disturbances]
     if _is_one_record(
         observations, next((x for x in others if x is not None), None), observation_space
     ):
         observations = [observations]
-        actions, rewards, terminations = (None if x is None else [x] for x in others)
+        actions, rewards, terminations, disturbances = (None if x is None else [x] for x in others)
     if len(observations) == 0:
         raise InputError("there are no observations; give at least one episode")
 
     observer = Codec(
         _or_unbounded(observation_space, observations, "observation"), observation_names
     )
-    rows = _each(lambda values: observer.encode(values, 1), observations)
+    rows = _each(lambda values: observer.pack(values, 1, missing=True), observations)
     lengths = np.array([len(episode) - 1 for episode in rows], np.int64)
     if lengths.min() < 1:
         raise InputError(f"episode {lengths.argmin()} has no step; give it at least 2 observations")
@@ -49,7 +53,11 @@ def read_arrays(
     elif action_space is None:
         free = Codec(_or_unbounded(None, actions, "action"), action_names, "action")
         flat_actions = _per_step(free, actions, lengths)
-        actor = action_codec(range_box(flat_actions, free.space.shape), action_names)
+        inferred: Any = range_box(flat_actions, free.space.shape)
+        if all(np.asarray(episode).dtype == bool for episode in actions):
+            inferred = spaces.Discrete(2) if free.size == 1 else spaces.MultiBinary(inferred.shape)
+        actor = action_codec(inferred, action_names)
+        flat_actions = actor.expand(flat_actions)
     else:
         actor = action_codec(action_space, action_names)
         flat_actions = _per_step(actor, actions, lengths)
@@ -65,9 +73,49 @@ def read_arrays(
                 f"before the last of its {lengths[i]} steps; start a new episode after it"
             )
     flat_rewards = None if rewards is None else _per_step(_REWARD, rewards, lengths)[:, 0]
-    return Rollouts(
-        observer, actor, lengths, np.concatenate(rows), flat_actions, flat_rewards, terminated
+    disturber, flat_disturbances = NO_DISTURBANCES, None
+    if disturbances is not None:
+        space = _or_unbounded(None, disturbances, "disturbance")
+        disturber = Codec(space, disturbance_names, "disturbance")
+        flat_disturbances = _per_step(disturber, disturbances, lengths)
+
+    packed = np.concatenate(rows)
+    absent = np.isnan(packed)
+    usable = _fill(packed, absent, lengths, observer) if absent.any() else None
+    episodes = Episodes(
+        observer,
+        actor,
+        lengths,
+        observer.expand(packed),
+        flat_actions,
+        flat_rewards,
+        terminated,
+        disturbance_codec=disturber,
+        flat_disturbances=flat_disturbances,
+        flat_missing=flat_mask(absent, observer),
     )
+    return episodes if usable is None else episodes._keep(usable)
+
+
+def _fill(packed: np.ndarray, absent: np.ndarray, lengths: np.ndarray, codec: Codec) -> np.ndarray:
+    """Interpolate the absent observations in place, and give the steps that can be kept."""
+    ends = np.cumsum(lengths + 1)
+    linked, lost = np.ones(len(packed) - 1, bool), np.zeros(len(packed), bool)
+    linked[ends[:-1] - 1] = False
+    for column, gaps, whole in zip(packed.T, absent.T, codec.packed_whole, strict=True):
+        lost |= gaps & ~bridged(gaps, linked)
+        interpolate(column, whole)
+    usable = (~lost[:-1] & ~lost[1:])[linked]
+    kept = np.add.reduceat(usable, np.cumsum(lengths) - lengths)
+    i = int(
+        kept.argmin() if not kept.all() else np.searchsorted(ends, absent.any(1).argmax(), "right")
+    )
+    row, column = np.argwhere(absent[ends[i] - lengths[i] - 1 :])[0]
+    first = f"episode {i}: observation {codec.elements[column]!r} is NaN at index [{row}]"
+    if not kept.all():
+        raise InputError(f"{first}, and no complete step is left; fill it in or leave it out")
+    warn(f"{absent.sum()} readings are missing, and {(~usable).sum()} steps are left out ({first})")
+    return usable
 
 
 def range_box(flat: np.ndarray, shape: Any) -> spaces.Box:
@@ -112,7 +160,8 @@ def _or_unbounded(space: spaces.Space | None, episodes: Any, role: str) -> space
     except TypeError, ValueError:
         numeric = False
     if not numeric or not arrays:
-        raise InputError(f"the {role}s are not arrays of numbers; fix them or pass {role}_space")
+        remedy = "fix them" + f" or pass {role}_space" * (role != "disturbance")
+        raise InputError(f"the {role}s are not arrays of numbers; {remedy}")
     single = all(array.dtype in (np.float16, np.float32) for array in arrays)
     return spaces.Box(
         -np.inf, np.inf, arrays[0].shape[1:] or (1,), np.float32 if single else np.float64

@@ -12,7 +12,9 @@ import numpy as np
 from gymnasium import spaces
 
 from worldmodel.common.errors import InputError
-from worldmodel.data.rollouts import Rollouts
+from worldmodel.common.notices import warn
+from worldmodel.data.arrays import read_arrays
+from worldmodel.data.episodes import Episodes
 from worldmodel.data.spaces import Codec, action_codec
 
 DATASET_ID = re.compile(r"(?:[-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
@@ -23,7 +25,7 @@ def data_folder(path: Path) -> Path | None:
     return next((f for f in (path / "data", path) if (f / "metadata.json").is_file()), None)
 
 
-def read_minari(source: Any, action_space: spaces.Space | None) -> Rollouts:
+def read_minari(source: Any, action_space: spaces.Space | None) -> Episodes:
     """See `Rollouts.from_minari`."""
     minari = _minari()
     try:
@@ -42,7 +44,7 @@ def read_minari(source: Any, action_space: spaces.Space | None) -> Rollouts:
         raise InputError(
             f"cannot read the Minari data set {source} ({reason}); restore it"
         ) from error
-    return Rollouts.from_arrays(
+    read = read_arrays(
         [episode.observations for episode in episodes],
         [episode.actions for episode in episodes],
         [episode.rewards for episode in episodes],
@@ -50,15 +52,29 @@ def read_minari(source: Any, action_space: spaces.Space | None) -> Rollouts:
         dataset.observation_space,
         action_space,
     )
+    early = [np.append(episode.truncations[:-1], False).astype(bool) for episode in episodes]
+    if not (cut := np.concatenate(early)).any():
+        return read
+    if len(cut) != read.steps:
+        raise InputError(f"{source} has both NaN and truncations within episodes; clean it first")
+    # Writers differ on whether the reset is the truncated step or the next, so both must go.
+    warn(f"{source}: split episodes at {cut.sum()} truncations that come before their ends")
+    return read._keep(~cut & ~np.roll(cut, 1))
 
 
-def write_minari(rollouts: Rollouts, dataset_id: str, metadata: dict[str, Any]) -> Any:
+def write_minari(rollouts: Episodes, dataset_id: str, metadata: dict[str, Any]) -> Any:
     """See `Rollouts.to_minari`."""
     minari = _minari()
     if not DATASET_ID.fullmatch(dataset_id):
         raise InputError(f"{dataset_id!r} is not a Minari id; write name-v0 or namespace/name-v0")
     if rollouts.flat_rewards is None or not rollouts.action_codec.size:
         raise InputError("Minari needs actions and rewards, which these rollouts lack; use save()")
+    if rollouts.flat_disturbances is not None or np.any(rollouts.flat_missing):
+        raise InputError("Minari has no place for disturbances or missing readings; use save()")
+    if any("/" in name for name in Codec(rollouts.observation_space).elements):
+        metadata = {"data_format": "arrow"} | metadata
+        if metadata["data_format"] == "hdf5":
+            raise InputError("HDF5 takes the / in a Dict key for a group; use data_format='arrow'")
     folder = minari.storage.get_dataset_path(dataset_id)
     if folder.exists():
         raise InputError(f"the Minari data set {dataset_id} exists; choose another name or version")

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from worldmodel.data.mixed_box import MixedBox, box
+
 
 def space_to_json(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
@@ -15,6 +17,8 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if isinstance(space, spaces.Box):
         fields = {"type": "Box", "shape": list(space.shape)}
+        if isinstance(space, MixedBox):
+            fields["whole"] = space.whole.ravel().tolist()
         return fields | {
             "dtype": str(space.dtype),
             "low": _bounds(space.low),
@@ -49,7 +53,7 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space:
                 np.array(data[side], data["dtype"]).reshape(data["shape"])
                 for side in ("low", "high")
             )
-            return spaces.Box(low, high, dtype=data["dtype"])
+            return box(low, high, data.get("whole"))
     raise ValueError(f"unknown space type {data['type']!r}")
 
 

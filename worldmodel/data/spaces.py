@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from worldmodel.common.errors import InputError
+from worldmodel.data.mixed_box import box, whole_elements
 from worldmodel.data.space_json import space_from_json, space_to_json
 
 MAX_COLUMNS = 4096
@@ -48,7 +49,7 @@ class Codec:
         self._most = np.where(strict, self.packed_high, largest)
         self._strict = np.flatnonzero(strict)
 
-        widths = np.ones(len(self.elements), np.int64)
+        self.widths = widths = np.ones(len(self.elements), np.int64)
         widths[self._category] = (
             self.packed_high[self._category] - self.packed_low[self._category] + 1
         )
@@ -84,20 +85,24 @@ class Codec:
         """`(*lead, size)` → fresh members. `clip=False` leaves Box values outside their bounds."""
         return self.unpack(self.contract(flat), clip)
 
-    def pack(self, values: Any, leading: int) -> np.ndarray:
-        """Members → a checked, fresh `(*lead, elements)` array."""
+    def pack(self, values: Any, leading: int, missing: bool = False) -> np.ndarray:
+        """Members → a checked, fresh `(*lead, elements)` array. `missing` lets NaN through."""
         parts = [leaf.read(values, leading) for leaf in self._leaves]
         if len(parts) > 1 and len({part.shape[:-1] for part in parts}) > 1:
             raise InputError(f"the parts of the {self.role} differ in length; make them equal")
         packed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
-        self.check(packed)
+        self.check(packed, missing=missing)
         return packed
 
-    def check(self, packed: np.ndarray, rows: np.ndarray | None = None) -> None:
+    def check(
+        self, packed: np.ndarray, rows: np.ndarray | None = None, missing: bool = False
+    ) -> None:
         """Refuse values that are not finite or not a category. `rows` numbers a table's rows."""
         good = (packed >= self._least) & (packed <= self._most)
         if self._strict.size:
             good[..., self._strict] &= np.rint(strict := packed[..., self._strict]) == strict
+        if missing:
+            good |= np.isnan(packed)
         if not good.all():
             *index, column = np.argwhere(~good)[0].tolist()
             place = f" at index {index}" if index else ""
@@ -145,6 +150,34 @@ class Codec:
         for column, (start, stop) in zip(np.flatnonzero(self._category), self.one_hot, strict=True):
             packed[..., column] = flat[..., start:stop].argmax(-1) + self.packed_low[column]
         return packed
+
+    def without(self, names: Sequence[str]) -> tuple[Codec, Codec, np.ndarray]:
+        """The codecs of the rest and of some keys or elements, and the flat columns of those."""
+        space, elements = self.space, np.array(self.elements)
+        is_dict = isinstance(space, spaces.Dict)
+        keys = [leaf.path[0] for leaf in self._leaves for _ in leaf.names] if is_dict else elements
+        for name in names:
+            if name not in (*keys, *elements):
+                known = ", ".join(map(repr, dict.fromkeys(map(str, keys))))
+                raise InputError(f"the {self.role} has no {name!r}; name some of {known}")
+        moved = np.isin(keys, np.array(keys)[np.isin(keys, names) | np.isin(elements, names)])
+        if moved.all() or not (is_dict or isinstance(space, spaces.Box)):
+            raise InputError(
+                f"cannot take {', '.join(names)} out of this {self.role}; "
+                "name some keys of a Dict or some columns of a Box, and leave at least one"
+            )
+
+        def part(chosen: np.ndarray, role: str) -> Codec:
+            if isinstance(space, spaces.Dict):
+                own = {key for key, taken in zip(keys, chosen, strict=True) if taken}
+                made: Any = spaces.Dict([item for item in space.items() if item[0] in own])
+            else:
+                assert isinstance(space, spaces.Box)
+                sides = space.low, space.high, whole_elements(space)
+                made = box(*(side.ravel()[chosen] for side in sides))
+            return Codec(made, elements[chosen].tolist(), role)
+
+        return part(~moved, self.role), part(moved, "disturbance"), np.repeat(moved, self.widths)
 
     def require_like(self, data: Codec) -> None:
         """Refuse data whose columns are not those of this codec, which is a model's."""
@@ -197,6 +230,29 @@ def action_codec(space: spaces.Space, names: Sequence[str] | None = None) -> Cod
     return codec
 
 
+def common_codec(codecs: Sequence[Codec]) -> Codec:
+    """The codec of joined data. Boxes that differ only in their bounds give a Box around all."""
+    first = codecs[0]
+    for codec in codecs[1:]:
+        a, b = first.space, codec.space
+        if (
+            isinstance(a, spaces.Box)
+            and isinstance(b, spaces.Box)
+            and np.array_equal(whole := whole_elements(a), whole_elements(b))
+        ):
+            around = box(np.minimum(a.low, b.low), np.maximum(a.high, b.high), whole)
+            first = Codec(around, first.names, first.role)
+        elif a != b:
+            found = " ".join(f"{a} and {b}".split())
+            raise InputError(f"cannot join the {first.role} spaces {found}; use data of one system")
+        if first.names != codec.names:
+            raise InputError(
+                f"cannot join the {first.role} columns {first.names} and {codec.names}; "
+                "give them the same names and order"
+            )
+    return first
+
+
 class _Leaf:
     """One Box, Discrete, MultiDiscrete or MultiBinary, found at `path` in a space."""
 
@@ -216,7 +272,8 @@ class _Leaf:
         self.low, self.high = np.ravel(low).astype(np.float64), np.ravel(high).astype(np.float64)
         self.scalar = isinstance(space, spaces.Discrete)
         self.rounded = self.dtype.kind != "f"
-        self.whole = np.full(self.count, self.rounded)
+        self.whole = whole_elements(space).ravel() | self.rounded
+        self.mixed = not self.rounded and self.whole.any()
         self.strict = np.full(self.count, not isinstance(space, spaces.Box))
         self.category = self.strict & (not isinstance(space, spaces.MultiBinary))
         small = self.rounded and np.abs([self.low, self.high]).max(initial=0) <= 2**24
@@ -246,6 +303,8 @@ class _Leaf:
         values = np.minimum(np.maximum(packed, low), high)
         if self.rounded:
             values = np.rint(values)
+        elif self.mixed:
+            values = np.where(self.whole, np.rint(values), values)
         values = values.astype(self.dtype, copy=False).reshape(packed.shape[:-1] + self.shape)
         return values[()] if self.scalar else values
 

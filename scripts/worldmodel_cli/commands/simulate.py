@@ -14,8 +14,7 @@ from worldmodel_cli.tables import TableFlags
 
 if TYPE_CHECKING:
     from worldmodel import WorldModel
-    from worldmodel.data.spaces import Codec
-    from worldmodel.data.tables.action_logs import ActionLog
+    from worldmodel.data import ActionLog, Codec
 
 _TRAJECTORIES = 8192
 """At most this many are simulated at once, which bounds the memory."""
@@ -36,7 +35,7 @@ class Simulate:
     data: Data
     """Tables, saved rollouts, run folders or Minari ids."""
     context: int
-    """The rows of observations that start each record. The rest are predicted from actions."""
+    """The rows of observations that start each record. The rest are predicted from inputs."""
     out: Annotated[str, tyro.conf.arg(metavar="FILE")]
     """A new .csv, .tsv or .parquet file."""
     level: float = 0.9
@@ -50,17 +49,14 @@ class Simulate:
     table: TableFlags = field(default_factory=TableFlags)
 
     def run(self) -> None:
-        from worldmodel.data.sources import open_replays
-        from worldmodel.data.spaces import Codec
-        from worldmodel.data.tables.action_logs import write_predictions
-        from worldmodel.data.tables.files import PARQUET
+        from worldmodel.data import Codec, open_replays
+        from worldmodel.data.tables import PARQUET, write_predictions
 
         require_new_file(self.out, ".csv", ".tsv", *PARQUET)
         model = open_model(self.model).to(self.device)
         options = self.table.options_for(model)
-        replays = open_replays(
-            self.data, self.context, model.observation_codec, model.action_codec, **options
-        )
+        codecs = model.observation_codec, model.action_codec, model.disturbance_codec
+        replays = open_replays(self.data, self.context, *codecs, **options)
         found: dict[int, tuple[Any, ...]] = {}
         for batch in _batches(replays, max(1, _TRAJECTORIES // max(1, self.samples))):
             found |= zip(batch, self._predict(model, [replays[i] for i in batch]), strict=True)
@@ -75,10 +71,15 @@ class Simulate:
         codec = model.observation_codec
         observations = _stack(codec, [replay.observations for replay in batch])
         actions = _stack(model.action_codec, [replay.actions for replay in batch])
+        given: dict[str, Any] = {}
+        if model.disturbance_codec.size:
+            given["disturbances"] = _stack(model.disturbance_codec, [r.disturbances for r in batch])
         ends: tuple[Any, ...] = ()
         if self.samples:
-            ends = model.intervals(observations, actions, self.level, self.samples, self.seed)
-        bands = model.simulate(observations, actions), *ends
+            ends = model.intervals(
+                observations, actions, self.level, self.samples, self.seed, **given
+            )
+        bands = model.simulate(observations, actions, **given), *ends
         return zip(*(map(codec.unpack, codec.pack(band, 2)) for band in bands), strict=True)
 
 

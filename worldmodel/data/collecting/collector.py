@@ -1,7 +1,7 @@
 """Real steps, from one environment or a vector of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from worldmodel.common.randomness import settled_seed
 from worldmodel.common.stopping import stoppable
 from worldmodel.common.storage import PathLike
 from worldmodel.data.collecting.environments import EnvLike, digest, identify, make_env
-from worldmodel.data.collecting.journal import NO_MODE, Journal
+from worldmodel.data.collecting.journal import Journal
 from worldmodel.data.collecting.policies import Actor, Explorer, make_actor
 from worldmodel.data.collecting.recording import record
 from worldmodel.data.collecting.vectors import (
@@ -25,6 +25,7 @@ from worldmodel.data.collecting.vectors import (
 )
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.spaces import Codec, action_codec
+from worldmodel.data.step_rows import NO_MODE
 
 MAX_VALUES = 2**31  # steps × flat columns
 
@@ -38,14 +39,17 @@ def collect(
     *,
     out: PathLike | None = None,
     resume: bool = False,
+    disturbances: Sequence[str] = (),
 ) -> Rollouts:
     """Take exactly `steps` steps in an id, an `Env`, a `VectorEnv` or a factory's environment.
 
     `policy` is None to explore, an object with SB3's `predict`, or a function from one observation
     to one action. Whatever stops the collection, Ctrl-C included, carries the steps taken so far
     as `error.rollouts`. Each step is also written to the folder `out` as it is taken, and `resume`
-    fills that folder up to `steps` with new episodes.
+    fills that folder up to `steps` with new episodes. `disturbances` names keys or columns of the
+    observation that the result holds as disturbances. The folder keeps the whole observation.
     """
+    disturbances = [disturbances] if isinstance(disturbances, str) else disturbances
     if resume and out is None:
         raise InputError("resume=True needs `out`, the folder to go on with")
     with ExitStack() as stack:
@@ -54,6 +58,8 @@ def collect(
         stack.enter_context(Generators(settled_seed(seed)).lent())
         collector = stack.enter_context(closing(Collector(env, seed, env_kwargs)))
         collector.prepare(steps, policy)
+        if disturbances:
+            collector.observation_codec.without(disturbances)  # refuse before the first step
         if out is not None:
             stack.enter_context(collector.recording(out, resume))
         if collector.steps:
@@ -63,7 +69,8 @@ def collect(
             collector.reseed(fresh)  # or else the stored episodes would be repeated
         if steps > collector.steps:
             collector.run(steps - collector.steps, policy)
-    return collector.rollouts()
+    rollouts = collector.rollouts()
+    return rollouts.with_disturbances(*disturbances) if disturbances else rollouts
 
 
 class Collector:
@@ -180,6 +187,9 @@ class Collector:
 
     def _reset(self) -> None:
         seed, self._seed = self._seed, None
+        if seed is not None and self._lanes:
+            # Gymnasium seeds lane i with seed + i, so nearby seeds would share most of their lanes.
+            seed = int(np.random.default_rng(seed).integers(2**31))
         self._episodes = self._journal.begin(self._open(seed))
 
     def _open(self, seed: int | None) -> np.ndarray:

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.data.collecting.step_log import StepLog
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.data.spaces import Codec
-
-NO_MODE = np.iinfo(np.int64).min
+from worldmodel.data.step_log import StepLog
+from worldmodel.data.step_rows import check_order, from_rows, row_type
 
 
 class Journal:
@@ -16,17 +15,7 @@ class Journal:
 
     def __init__(self, observations: Codec, actions: Codec) -> None:
         self._codecs = observations, actions
-        fields: list[Any] = [
-            ("episode", np.int64),
-            ("is_step", bool),
-            ("observation", observations.dtype, (len(observations.elements),)),
-            ("action", actions.dtype, (len(actions.elements),)),
-            ("reward", np.float64),
-            ("terminated", bool),
-            ("ended", bool),
-            ("mode", np.int64),
-        ]
-        self.dtype = np.dtype(fields).newbyteorder("<")
+        self.dtype = row_type(observations, actions)
         self.log: StepLog | None = None
         self._rows = np.zeros(1024, self.dtype)
         self._counts = 0, 0, 0  # rows, episodes, steps: one assignment, so Ctrl-C can't tear them
@@ -63,57 +52,18 @@ class Journal:
 
     def extend(self, rows: np.ndarray) -> None:
         """Add rows whose episodes are numbered on from this journal's."""
-        begins, numbers = ~rows["is_step"], rows["episode"]
-        latest = self.episodes - 1 + np.cumsum(begins)
-        if not np.where(begins, numbers == latest, (numbers >= 0) & (numbers <= latest)).all():
-            raise ValueError("its episodes are out of order")
+        check_order(rows, self.episodes)
         new = self._reserve(len(rows))
         new[:] = rows
         self._commit(new, int(rows["is_step"].sum()))
 
-    def restore(self, rollouts: Rollouts, ended: np.ndarray) -> None:
-        """The inverse of `rollouts` and `ended`, for an empty journal."""
-        (observations, actions), numbers = self._codecs, np.arange(len(rollouts))
-        rows = np.zeros(rollouts.steps + len(rollouts), self.dtype)
-        first, taken = rollouts.starts + numbers, rows["is_step"]
-        taken[:], taken[first] = True, False
-        rows["episode"] = np.repeat(numbers, rollouts.lengths + 1)
-        rows["observation"] = observations.contract(rollouts.flat_observations)
-        rows["action"][taken] = actions.contract(rollouts.flat_actions)
-        rows["reward"][taken] = rollouts.flat_rewards
-        rows["mode"][taken] = NO_MODE if rollouts.flat_modes is None else rollouts.flat_modes
-        last = first + rollouts.lengths
-        rows["terminated"][last], rows["ended"][last] = rollouts.terminated, ended
-        self.extend(rows)
-
     def rollouts(self, steps: int) -> Rollouts:
         """The first `steps` steps, with episodes in the order in which they began."""
-        rows, (order, lengths) = self.rows, self._arrange(steps)
-        taken, (observations, actions) = order[rows["is_step"][order]], self._codecs
-        modes = rows["mode"][taken]
-        return Rollouts(
-            observations,
-            actions,
-            lengths,
-            observations.expand(rows["observation"][order]),
-            actions.expand(rows["action"][taken]),
-            rows["reward"][taken],
-            rows["terminated"][taken[np.cumsum(lengths) - 1]],
-            None if (modes == NO_MODE).any() else modes,
-        )
+        return Rollouts._of(from_rows(self.rows, steps, *self._codecs)[0])
 
     def ended(self, steps: int) -> np.ndarray:
         """Whether the environment itself ended each episode of `rollouts(steps)`."""
-        order, lengths = self._arrange(steps)
-        return self.rows["ended"][order[np.cumsum(lengths + 1) - 1]]
-
-    def _arrange(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the first `steps` steps, episode by episode, and the episodes' lengths."""
-        rows = self.rows
-        kept = ~rows["is_step"] | (np.cumsum(rows["is_step"]) <= steps)
-        lengths = np.bincount(rows["episode"][kept]) - 1
-        kept = np.flatnonzero(kept & (lengths[rows["episode"]] > 0))
-        return kept[np.argsort(rows["episode"][kept], kind="stable")], lengths[lengths > 0]
+        return from_rows(self.rows, steps, *self._codecs)[1]
 
     def _commit(self, new: np.ndarray, taken: int) -> None:
         rows, episodes, steps = self._counts

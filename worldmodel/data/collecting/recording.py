@@ -15,8 +15,9 @@ from worldmodel.common import storage
 from worldmodel.common.errors import InputError
 from worldmodel.common.storage import PathLike
 from worldmodel.data.collecting.journal import Journal
-from worldmodel.data.collecting.step_log import StepLog, read_log
-from worldmodel.data.rollouts import Rollouts, read_folder, write_folder
+from worldmodel.data.folders import read_folder, with_log, write_folder
+from worldmodel.data.step_log import StepLog, log_name
+from worldmodel.data.step_rows import to_rows
 
 
 class DeadEnd(InputError):
@@ -41,7 +42,7 @@ def record(
         if storage.holds(path, "rollouts"):
             _take_up(path, journal, source, resume)
         _save(path, journal, journal.steps, source, logging=True)
-        journal.log = log = StepLog(folder / _log_name(journal.steps))
+        journal.log = log = StepLog(folder / log_name(journal.steps))
         before = journal.steps
         try:
             with closing(log):
@@ -58,38 +59,15 @@ def record(
             raise
 
 
-def with_log(path: PathLike, rollouts: Rollouts, header: dict[str, Any]) -> Journal:
-    """All steps of a recorded folder, from its `rollouts` and `header`."""
-    journal = Journal(rollouts.observation_codec, rollouts.action_codec)
-    _fill(journal, path, rollouts, header)
-    return journal
-
-
 def _take_up(path: PathLike, journal: Journal, source: dict[str, Any], resume: bool) -> None:
-    rollouts, header = read_folder(path)
+    episodes, header = read_folder(path)
     if "source" not in header:
         raise InputError(f"{path} is in use; choose another path or remove it first")
     if not resume:
         raise InputError(f"{path} is in use; go on with it by resume=True, or choose another path")
     storage.require_same(path, header["source"], source)
-    _fill(journal, path, rollouts, header)
-
-
-def _fill(journal: Journal, path: PathLike, rollouts: Rollouts, header: dict[str, Any]) -> None:
-    try:
-        ended = np.ones(len(rollouts), bool)
-        ended[np.array(header["unfinished"], np.int64)] = False
-        if header["logging"]:
-            whole = Journal(rollouts.observation_codec, rollouts.action_codec)
-            whole.restore(rollouts, ended)
-            whole.extend(read_log(storage.locate(path) / _log_name(rollouts.steps), whole.dtype))
-            # By way of rollouts, so that episodes are numbered as the next reader will find them.
-            rollouts, ended = whole.rollouts(whole.steps), whole.ended(whole.steps)
-        journal.restore(rollouts, ended)
-    except InputError:
-        raise
-    except (OSError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error}; restore it") from error
+    # By way of episodes, so that they are numbered as the next reader will find them.
+    journal.extend(to_rows(*with_log(path, episodes, header)))
 
 
 def _save(
@@ -98,10 +76,5 @@ def _save(
     unfinished = np.flatnonzero(~journal.ended(steps)).tolist()
     extra = {"source": source, "unfinished": unfinished, "logging": logging}
     write_folder(journal.rollouts(steps), path, extra, overwrite=True)
-    for log in Path(path).glob(_log_name("*")):
+    for log in Path(path).glob(log_name("*")):
         storage.remove(log)
-
-
-def _log_name(steps: int | str) -> str:
-    """Named after the steps that it follows, so that a log once folded in is never read again."""
-    return f"steps-after-{steps}.log"

@@ -1,7 +1,7 @@
 """Action logs to replay through a model, and the table of its predictions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +11,14 @@ import pandas as pd
 from worldmodel.common.errors import InputError
 from worldmodel.common.notices import warn
 from worldmodel.common.storage import PathLike, new_file
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.data.spaces import Codec
+from worldmodel.data.action_log import ActionLog
+from worldmodel.data.episodes import Episodes, runs
+from worldmodel.data.spaces import NO_DISTURBANCES, Codec
 from worldmodel.data.tables.files import PARQUET
 from worldmodel.data.tables.options import TableOptions
-from worldmodel.data.tables.reading import SPACE_OPTIONS, gather
-from worldmodel.data.tables.records import Records, as_paths, naming, read_records, runs
+from worldmodel.data.tables.reading import SPACE_OPTIONS
+from worldmodel.data.tables.records import Records, as_paths, naming, read_records
 from worldmodel.reports.files import inert
-
-
-@dataclass(frozen=True)
-class ActionLog:
-    """One record: C observations and C-1+H actions, in the spaces' form, to predict H rows."""
-
-    observations: Any
-    actions: Any
-    labels: pd.DataFrame  # (H, ...) what identifies each row: file, episode, row number, time
 
 
 def read_action_log(
@@ -34,6 +26,7 @@ def read_action_log(
     context: int,
     observation_codec: Codec,
     action_codec: Codec,
+    disturbance_codec: Codec = NO_DISTURBANCES,
     **table: Any,
 ) -> list[ActionLog]:
     """The records of tables whose observations need only fill the first `context` rows of each.
@@ -47,11 +40,11 @@ def read_action_log(
         for key, value in table.items()
         if value is not None and key not in (*SPACE_OPTIONS, "reward")
     }
-    options = TableOptions.of(
-        {"observations": observation_codec.elements, "actions": action_codec.elements} | given
+    codecs = observation_codec, action_codec, disturbance_codec
+    options = TableOptions.of({f"{codec.role}s": codec.elements for codec in codecs} | given)
+    observer, actor, disturber = (
+        Codec(codec.space, getattr(options, f"{codec.role}s"), codec.role) for codec in codecs
     )
-    observer = Codec(observation_codec.space, options.observations)
-    actor = Codec(action_codec.space, options.actions, "action")
     paths, replays = as_paths(sources), []
     for path in paths:
         with naming(path):
@@ -60,27 +53,20 @@ def read_action_log(
             )
             labels = _labels(records, options, with_file=len(paths) > 1)
             for first, stop in _spans(records, options, context):
-                observations = gather(
-                    records, options.observations, np.arange(first, first + context), observer
+                seen = np.arange(first, first + context)
+                taken = np.arange(first, stop - 1) + options.same_row_inputs
+                observations, actions, disturbances = (
+                    codec.unpack(records.gather(codec, rows), clip=False)
+                    for codec, rows in ((observer, seen), (actor, taken), (disturber, taken))
                 )
-                actions = gather(
-                    records,
-                    options.actions,
-                    np.arange(first, stop - 1) + options.same_row_inputs,
-                    actor,
-                )
-                replays.append(
-                    ActionLog(
-                        observer.unpack(observations, clip=False),
-                        actor.unpack(actions, clip=False),
-                        labels.iloc[first + context : stop],
-                    )
-                )
+                disturbances = disturbances if disturber.size else None
+                predicted = labels.iloc[first + context : stop]
+                replays.append(ActionLog(observations, actions, disturbances, predicted))
         options = replace(options, time_step=records.time_step)
     return replays
 
 
-def replay_rollouts(rollouts: Rollouts, context: int) -> list[ActionLog]:
+def replay_rollouts(rollouts: Episodes, context: int) -> list[ActionLog]:
     """The episodes that are longer than `context`, labelled by episode and step."""
     _check_context(context)
     long = np.flatnonzero(rollouts.lengths >= context)
@@ -94,7 +80,8 @@ def replay_rollouts(rollouts: Rollouts, context: int) -> list[ActionLog]:
             rollouts.observation_codec.decode(
                 rollouts.flat_observations[first : first + context], clip=False
             ),
-            rollouts[i].actions,
+            (episode := rollouts[i]).actions,
+            episode.disturbances,
             pd.DataFrame({"episode": i, "step": np.arange(context, rollouts.lengths[i] + 1)}),
         )
         for i, first in zip(long, firsts, strict=True)
@@ -161,7 +148,7 @@ def _labels(records: Records, options: TableOptions, with_file: bool) -> pd.Data
 def _spans(records: Records, options: TableOptions, context: int) -> list[tuple[int, int]]:
     """Of each record: the first of `context` rows with observations, and the end of its rows."""
     starts, lengths = runs(
-        records.without_missing(dict.fromkeys(options.actions, (int(options.same_row_inputs),)))
+        records.without_missing(dict.fromkeys(options.inputs, (int(options.same_row_inputs),)))
     )
     known = ~np.logical_or.reduce([np.isnan(records.column(name)) for name in options.observations])
     spans, skipped = [], []

@@ -31,11 +31,11 @@ class Notation:
 
     decimal: str = "."
     certain: bool = False  # only then may the other mark be taken to group thousands
-    missing: Sequence[str | float] = ()
+    missing: Sequence[str] = ()
 
     @classmethod
     def of(
-        cls, cells: Iterable[tuple[int, str]], delimiter: str, missing: Sequence[str | float]
+        cls, cells: Iterable[tuple[int, str]], delimiter: str, missing: Sequence[str]
     ) -> Notation:
         """The notation that a sample of (row, text) shows, or else the delimiter's usual one."""
         usual, doubtful, bare = "," if delimiter == ";" else ".", None, False
@@ -59,7 +59,7 @@ class Notation:
 
     @property
     def _markers(self) -> list[str]:
-        return [*_MISSING, *_SPREADSHEET_ERRORS, *(str(m).strip().lower() for m in self.missing)]
+        return [*_MISSING, *_SPREADSHEET_ERRORS, *(m.strip().lower() for m in self.missing)]
 
     def blank_missing(self, column: pd.Series) -> pd.Series:
         """The column as trimmed text, with NA for every spelling of a missing value."""
@@ -72,7 +72,7 @@ class Notation:
             column = self._parse(self.blank_missing(column))
         values = column.to_numpy(np.float64, na_value=np.nan, copy=True)
         codes = pd.to_numeric(
-            pd.Series([str(m).replace(",", ".") for m in self.missing]), errors="coerce"
+            pd.Series([m.replace(",", ".") for m in self.missing]), errors="coerce"
         )
         values[np.isin(values, codes)] = np.nan
         if np.isinf(values).any():
@@ -80,6 +80,12 @@ class Notation:
                 column, np.isinf(values), "is not finite; fix it or list it in `missing`"
             )
         return values
+
+    def switches(self, column: pd.Series) -> pd.Series:
+        """The cells that say on or off in words."""
+        if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+            return column[:0]
+        return column[self.blank_missing(column).str.lower().isin(_FLAGS)]
 
     def _parse(self, text: pd.Series) -> pd.Series:
         good = text.str.fullmatch(_pattern(self.decimal, False), na=True)
@@ -125,7 +131,7 @@ class Notation:
             raise cell_error(
                 text,
                 text.notna(),
-                "may have day or month first; give a `time_format` such as '%d/%m/%Y %H:%M'",
+                "may have day, month or year first; give a `time_format` such as '%d/%m/%Y %H:%M'",
             )
         return one
 
@@ -155,28 +161,48 @@ def _pattern(decimal: str, grouped: bool) -> str:
 def _read_stamps(text: pd.Series, time_format: str | None) -> list[np.ndarray]:
     """Each plausible reading of the stamps, in seconds, with NaN where it fails."""
     first = next(iter(text.dropna().head(1)), "")
-    if time_format is not None:
-        formats = [time_format]
-    elif re.match(r"\d{4}[-/.]\d\d[-/.]\d\d|\d{8}T", first):
-        formats = ["ISO8601"]
-    elif re.fullmatch(r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?", first):
+    if time_format is None and re.fullmatch(r"(\d+ days? )?\d+:\d\d(:\d\d(\.\d+)?)?", first):
         clock = text.mask(text.str.count(":") == 1, text + ":00")
-        return [_seconds(pd.to_timedelta(clock, errors="coerce"))]
-    else:
-        # pandas finds no format for "11:59 PM" or "12:00 AM", so show it a morning hour.
-        morning = re.sub(r"\d+(:[\d:.]+ ?)[AP]M", r"10\1AM", first, flags=re.IGNORECASE)
-        orders = (True,) if re.match(r"\d\d?\.\d\d?\.", first) else (False, True)  # 31.01.2024
-        with warnings.catch_warnings(action="ignore"):  # pandas warns when only one order fits
-            guesses = {guess_datetime_format(morning, dayfirst=order) for order in orders}
-        formats = sorted(guess for guess in guesses if guess) or ["ISO8601"]
-    try:
-        return [
-            _seconds(pd.to_datetime(text, format=f, utc=True, errors="coerce")) for f in formats
-        ]
-    except (ValueError, re.error) as error:
-        raise InputError(
-            f"time_format {time_format!r} is invalid ({error}); use strptime codes"
-        ) from error
+        return [_across_midnight(_seconds(pd.to_timedelta(clock, errors="coerce")))]
+
+    def read(form: str) -> np.ndarray:
+        try:
+            seconds = _seconds(pd.to_datetime(text, format=form, utc=True, errors="coerce"))
+        except (ValueError, re.error) as error:
+            raise InputError(
+                f"time_format {form!r} is invalid ({error}); use strptime codes"
+            ) from error
+        return seconds if re.search("ISO|%[djxc]", form) else _across_midnight(seconds)
+
+    if time_format is not None or re.match(r"\d{4}[-/.]\d\d[-/.]\d\d|\d{8}T", first):
+        return [read(time_format or "ISO8601")]
+    # pandas finds no format for "11:59 PM", a year of two digits or a time without a date.
+    shown = re.sub(r"\d+(:[\d:.]+ ?)[AP]M", r"10\1AM", first, flags=re.IGNORECASE)
+    shown, short = re.subn(r"^(\w+([-/. ])\w+,?\2)\d\d\b(?!:)", r"\g<1>1999", shown)
+    shown = re.sub(r"^(?=\d+:)", "1999-12-31 ", shown)
+    orders = (True,) if re.match(r"\d\d?\.\d\d?\.", first) else (False, True)  # 31.01.2024
+    with warnings.catch_warnings(action="ignore"):  # pandas warns when only one order fits
+        guesses = {guess_datetime_format(shown, dayfirst=order) for order in orders}
+    forms = sorted(g.replace("%Y", "%y") if short else g for g in guesses if g) or ["ISO8601"]
+    if shown.startswith("1999-12-31 "):
+        return [read(forms[0].partition(" ")[2] or forms[0])]
+    readings = [read(form) for form in forms]
+    if short and "%m" in forms[0]:  # 26/03/13 has its year first if that makes the log shorter
+        other = read(re.sub(r"%.(.)%..%y", r"%y\1%m\1%d", forms[0]))
+        spans = [times.max() for times in readings if not np.isnan(times).any()]
+        readings += [other] * bool(other.max() < min(spans, default=np.inf))
+    return readings
+
+
+def _across_midnight(clock: np.ndarray) -> np.ndarray:
+    """Times of day as a running clock: a leap of over half a day against its run is a new day."""
+    known, day = ~np.isnan(clock), 86_400
+    steps = np.diff(clock[known])
+    if steps.size and clock[known].max() < day:
+        direction = -1 if np.median(steps) < 0 else 1
+        clock = clock.copy()
+        clock[known] += direction * day * np.r_[0, np.cumsum(direction * steps < -day / 2)]
+    return clock
 
 
 def _seconds(stamps: pd.Series) -> np.ndarray:

@@ -1,12 +1,16 @@
-"""The named columns of one CSV, TSV or Parquet file."""
+"""The named columns of one CSV, TSV, Parquet or Excel file."""
 
 import array
 import csv
 import difflib
+import io
 import itertools
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+import re
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -18,6 +22,7 @@ from worldmodel.data.tables.cells import TEXT, Notation, cell_error
 from worldmodel.data.tables.options import TableOptions
 
 PARQUET = (".parquet", ".pq")
+SUFFIXES = (".csv", ".tsv", ".xlsx", *PARQUET)
 MAX_FILE_BYTES = 20 * 10**9
 MAX_VALUES = 500_000_000  # rows × named columns
 MAX_LINE = 2**20
@@ -42,12 +47,19 @@ def read_table(
 ) -> RawTable:
     """Read the columns that `options` names. Those in `optional` may be absent."""
     try:
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".gz", ".zip"):
-            raise InputError(f"{path.suffix} files are not read; save it as CSV, TSV or Parquet")
+        if path.suffix.lower() in (".xls", ".ods", ".gz", ".zip"):
+            raise InputError(f"{path.suffix} files are not read; save it as CSV, Parquet or .xlsx")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"the file is over {MAX_FILE_BYTES // 10**9} GB; use a part of it")
-        reader = _parquet if path.suffix.lower() in PARQUET else _text
-        return _gather(reader(path, options, optional), options)
+        if path.suffix.lower() in PARQUET:
+            return _gather(_parquet(path, options, optional), options, optional)
+        if path.suffix.lower() == ".xlsx":
+            stream: TextIO = io.StringIO(_sheet(path, options))
+            options = replace(options, delimiter=",")
+        else:
+            stream = path.open(encoding=options.encoding)
+        with stream:
+            return _gather(_text(stream, options, optional), options, optional)
     except UnicodeError as error:
         raise InputError(
             f"the file is not {options.encoding} text; name its `encoding`, such as cp1252"
@@ -56,40 +68,85 @@ def read_table(
         raise InputError(
             f"{error.strerror or 'the file is damaged'}; give a readable table"
         ) from error
-    except (pa.ArrowException, pd.errors.ParserError, csv.Error) as error:
+    except (pa.ArrowException, pd.errors.ParserError, csv.Error, zipfile.BadZipFile) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         raise InputError(
             f"not a well-formed table ({reason}); fix it or export it again"
         ) from error
 
 
-def _gather(chunks: Iterator[tuple[pd.DataFrame, Notation]], options: TableOptions) -> RawTable:
+def _gather(
+    chunks: Iterator[tuple[pd.DataFrame, Notation]],
+    options: TableOptions,
+    optional: Collection[str | None],
+) -> RawTable:
     # These grow in place. Lists of chunks would leave as much memory again with the allocator.
     rows = array.array("q")
     numbers: dict[str, array.array] = {}
     written: dict[str | None, list[pd.Series]] = {}
-    for frame, notation in chunks:
+    words: dict[str, pd.Series] = {}
+
+    def parsed(column: pd.Series, name: str) -> np.ndarray:
+        if name not in words and len(found := notation.switches(column)):
+            words[name] = found[:1]
+        return notation.numbers(column)
+
+    for frame, notation in chunks:  # noqa: B007
         rows.frombytes(frame.index.to_numpy(np.int64).tobytes())
         _check_size(len(rows), options)
         for name in frame.columns:
-            if name in (options.episode, options.time):
+            if name in options.labels:
                 written.setdefault(name, []).append(frame[name].copy())
             else:
-                values = notation.numbers(frame[name])
-                numbers.setdefault(name, array.array("d")).frombytes(values.tobytes())
+                numbers.setdefault(name, array.array("d")).frombytes(
+                    parsed(frame[name], name).tobytes()
+                )
     if not rows:
         raise InputError("there are no rows under the header; give a table with data")
     joined = {name: np.asarray(values) for name, values in numbers.items()}
-    labels, stamps = (
+    labels, stamps, tags, values = (
         pd.concat(written.pop(name)) if name in written else None
-        for name in (options.episode, options.time)
+        for name in (options.episode, options.time, options.tag, options.value)
     )
     if options.time and stamps is not None:
         joined[options.time] = notation.times(stamps, options.time_format)
     if labels is not None and not pd.api.types.is_numeric_dtype(labels):
         labels = labels.astype(TEXT).str.strip().replace("", pd.NA)
     pa.default_memory_pool().release_unused()
-    return RawTable(np.asarray(rows), joined, labels, stamps)
+    table = RawTable(np.asarray(rows), joined, labels, stamps)
+    if tags is not None and values is not None:
+        codes, known = pd.factorize(tags.astype(TEXT).str.strip())
+        places = _match(list(known), options.signals, optional)
+        readings = {name: values[codes == at].rename(name) for name, at in places.items()}
+        table = _widened(
+            table, {n: pd.Series(parsed(c, n), c.index, name=n) for n, c in readings.items()}
+        )
+    for name, word in words.items():
+        if ((column := table.numbers[name]) * (column - 1) != 0)[~np.isnan(column)].any():
+            raise cell_error(
+                word, word.notna(), "stands among numbers; fix it or list it in `missing`"
+            )
+    return table
+
+
+def _widened(table: RawTable, readings: dict[str, pd.Series]) -> RawTable:
+    """One row for each time of each episode, from a table with one reading a row."""
+    if table.stamps is None:
+        raise InputError("a table with one reading a row needs its `time` column")
+    used = np.isin(table.rows, np.concatenate([column.index for column in readings.values()]))
+    keys = [*table.numbers.values(), *([] if table.labels is None else [table.labels.array])]
+    moments = pd.Series(pd.MultiIndex.from_arrays(keys)[used].factorize()[0], table.rows[used])
+    first = np.flatnonzero(used)[~moments.duplicated()]
+    numbers = {name: times[first] for name, times in table.numbers.items()}
+    for name, column in readings.items():
+        at, numbers[name] = moments[column.index].to_numpy(), np.full(len(first), np.nan)
+        numbers[name][at] = column
+        if (clash := column.notna() & (numbers[name][at] != column)).any():
+            raise cell_error(
+                column, clash, "has another value at its time; name an `episode` column"
+            )
+    labels = None if table.labels is None else table.labels.iloc[first]
+    return RawTable(table.rows[first], numbers, labels, table.stamps.iloc[first])
 
 
 def _check_size(rows: int, options: TableOptions) -> None:
@@ -105,7 +162,7 @@ def _parquet(
     with pq.ParquetFile(path) as file:
         _check_size(file.metadata.num_rows, options)
         header, row = file.schema_arrow.names, 1
-        names = {header[at]: name for name, at in _match(header, options, optional).items()}
+        names = {header[at]: name for name, at in _match(header, options.columns, optional).items()}
         notation = Notation(options.decimal or ".", options.decimal is not None, options.missing)
         for batch in file.iter_batches(_CHUNK_CELLS // len(names), columns=list(names)):
             frame = batch.to_pandas(ignore_metadata=True).rename(columns=names)
@@ -114,65 +171,88 @@ def _parquet(
             yield frame, notation
 
 
-def _text(
-    path: Path, options: TableOptions, optional: Collection[str | None]
-) -> Iterator[tuple[pd.DataFrame, Notation]]:
+def _sheet(path: Path, options: TableOptions) -> str:
+    """As CSV, a workbook's named sheet, or else its only one with the wanted columns."""
     try:
-        stream = path.open(encoding=options.encoding)
-    except LookupError as error:
-        raise InputError(
-            f"unknown `encoding` {options.encoding!r}; give one such as utf-8"
-        ) from error
-    with stream:
-        lines = list(itertools.islice(iter(lambda: stream.readline(MAX_LINE), ""), _SAMPLE_LINES))
-        if any(len(line) >= MAX_LINE for line in lines):
-            raise InputError(f"a line has over {MAX_LINE:,} characters; give one row a line")
-        start, delimiter = _find_header(lines, options)
-        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-        header = next(reader)
-        skipped, first_row = start + reader.line_num, start + 2
-        sample = [[cell.strip() for cell in cells] for cells in reader]
-        places = _match(header, options, optional)
-        numeric = [at for name, at in places.items() if name != options.episode]
-        cells = [[line[at] for at in numeric if at < len(line)] for line in sample]
-        notation = (
-            Notation(options.decimal, True, options.missing)
-            if options.decimal
-            else Notation.of(
-                ((row, cell) for row, line in enumerate(cells, first_row) for cell in line),
-                delimiter,
-                options.missing,
-            )
-        )
-        units = int(bool(cells) and _is_units(cells[0], notation))
+        with pd.ExcelFile(path, engine="openpyxl") as book:
+            names = [each for each in book.sheet_names if options.sheet in (None, each)]
+            sheets = {
+                n: pd.read_excel(book, n, header=None, dtype=object, na_filter=False) for n in names
+            }
+            listed = ", ".join(map(repr, book.sheet_names))
+    except ImportError as error:
+        raise InputError("reading .xlsx needs: pip install 'worldmodel[excel]'") from error
+    except KeyError as error:
+        raise InputError("this is no workbook; save it again as .xlsx") from error
+    filled = [
+        sheet
+        for sheet in sheets.values()
+        if len(sheets) == 1
+        or _fold(options.columns[0]) in map(_fold, map(str, sheet[:HEADER_WITHIN].to_numpy().flat))
+    ]
+    if len(filled) != 1:
+        raise InputError(f"the workbook has the sheets {listed}; name the one with data in `sheet`")
+    return filled[0].to_csv(header=False, index=False)
 
-        stream.seek(0)
-        for _ in range(skipped + units):
-            stream.readline()
-        # The spare column shows a row that is wider than the header.
-        width = max(map(len, [header, *sample])) + 1
-        chunks = pd.read_csv(
-            stream,
-            sep=delimiter,
-            names=range(width),
-            index_col=False,
-            dtype={
-                at: TEXT
-                for at in places.values()
-                if at in (places.get(options.episode or ""), places.get(options.time or ""))
-            },
-            decimal=notation.decimal,
-            keep_default_na=False,
-            na_values=[""],
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-            chunksize=_CHUNK_CELLS // width + 1,
+
+def _text(
+    stream: TextIO, options: TableOptions, optional: Collection[str | None]
+) -> Iterator[tuple[pd.DataFrame, Notation]]:
+    lines = list(itertools.islice(iter(lambda: stream.readline(MAX_LINE), ""), _SAMPLE_LINES))
+    if any(len(line) >= MAX_LINE for line in lines):
+        raise InputError(f"a line has over {MAX_LINE:,} characters; give one row a line")
+    lines = [re.sub("^# +", "", line) for line in lines]  # as np.savetxt writes its header
+    start, delimiter = _find_header(lines, options)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    header = next(reader)
+    skipped, first_row = start + reader.line_num, start + 2
+    sample = [[cell.strip() for cell in cells] for cells in reader]
+    named = set(options.signals)
+    tagged = [line for line in (header, *sample[:9]) if named & set(line)]
+    if not options.tag and sum(any(c[:1].isdigit() for c in line) for line in tagged) > 1 + (
+        named <= set(header)
+    ):
+        raise InputError(
+            "the table has one reading a row; name the column of names in `tag`, "
+            "and the column of readings in `value`"
         )
-        for frame in chunks:
-            frame.index += first_row + units
-            frame = _without_blanks(frame, len(header))
-            yield frame[list(places.values())].set_axis(list(places), axis=1), notation
+    places = _match(header, options.columns, optional)
+    numeric = [at for name, at in places.items() if name not in (options.episode, options.tag)]
+    cells = [[line[at] for at in numeric if at < len(line)] for line in sample]
+    notation = (
+        Notation(options.decimal, True, options.missing)
+        if options.decimal
+        else Notation.of(
+            ((row, cell) for row, line in enumerate(cells, first_row) for cell in line),
+            delimiter,
+            options.missing,
+        )
+    )
+    units = int(bool(cells) and _is_units(cells[0], notation))
+
+    stream.seek(0)
+    for _ in range(skipped + units):
+        stream.readline()
+    # The spare column shows a row that is wider than the header.
+    width = max(map(len, [header, *sample])) + 1
+    chunks = pd.read_csv(
+        stream,
+        sep=delimiter,
+        names=range(width),
+        index_col=False,
+        dtype={at: TEXT for name, at in places.items() if name in options.labels},
+        decimal=notation.decimal,
+        keep_default_na=False,
+        na_values=[""],
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+        chunksize=_CHUNK_CELLS // width + 1,
+    )
+    for frame in chunks:
+        frame.index += first_row + units
+        frame = _whole_rows(frame, header, delimiter)
+        yield frame[list(places.values())].set_axis(list(places), axis=1), notation
 
 
 def _is_units(cells: list[str], notation: Notation) -> bool:
@@ -181,10 +261,21 @@ def _is_units(cells: list[str], notation: Notation) -> bool:
     return bool(words) and not any(notation.is_number(w) or w[:2].isdigit() for w in words)
 
 
-def _without_blanks(frame: pd.DataFrame, width: int) -> pd.DataFrame:
-    filled = frame.notna()
+def _whole_rows(frame: pd.DataFrame, header: list[str], delimiter: str) -> pd.DataFrame:
+    """The rows that are not blank. Each must line up with the header."""
+    filled, width = frame.notna(), len(header)
     for at in frame.select_dtypes(exclude=["number", "bool"]):
-        filled[at] &= frame[at].astype(TEXT).str.strip().ne("").fillna(False).astype(bool)
+        text = frame[at].astype(TEXT).str.strip().fillna("")
+        filled[at] &= text.ne("").astype(bool)
+        lines = text[text.str.contains("\n", regex=False)]
+        if (rows := lines.str.count(re.escape(delimiter)) >= width - 1).any():
+            raise cell_error(
+                lines.rename(int(at) + 1), rows, "has a quote that takes in later rows; remove it"
+            )
+    if delimiter == " " and (short := filled[0] & ~filled[len([*filter(None, header)]) - 1]).any():
+        raise cell_error(
+            frame[0].rename(1), short, "starts a short row; fill it, or quote names with spaces"
+        )
     for at in frame.columns[width:]:
         if filled[at].any():
             raise cell_error(
@@ -223,17 +314,15 @@ def _find_header(lines: list[str], options: TableOptions) -> tuple[int, str]:
 
 
 def _match(
-    header: list[str], options: TableOptions, optional: Collection[str | None]
+    header: list[str], names: Sequence[str], optional: Collection[str | None]
 ) -> dict[str, int]:
     """Each wanted name's place in the header. The exact spelling wins, since T and t may differ."""
     places: dict[str, int] = {}
     header = [cell.strip() for cell in header]
     folded = [_fold(cell) for cell in header]
-    for name in options.columns:
+    for name in names:
         found = [at for at, cell in enumerate(header) if cell == name] or [
-            at
-            for at, cell in enumerate(folded)
-            if cell == _fold(name) and header[at] not in options.columns
+            at for at, cell in enumerate(folded) if cell == _fold(name) and header[at] not in names
         ]
         if len(found) > 1:
             raise InputError(

@@ -1,6 +1,6 @@
 """Which rows of a table follow one another by exactly one step."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -11,10 +11,16 @@ import pandas as pd
 
 from worldmodel.common.errors import InputError
 from worldmodel.common.notices import warn
+from worldmodel.data.episodes import TIME_STEP_TOLERANCE
+from worldmodel.data.missing import bridged, interpolate
+from worldmodel.data.spaces import Codec
 from worldmodel.data.tables.files import RawTable, read_table
 from worldmodel.data.tables.options import TableOptions
+from worldmodel.data.tables.wild import suspects, unexplained
 
 JITTER = 0.5  # of the time step; a lost sample is a whole step off
+
+_BLOCK = 2**16  # rows to copy at once
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,55 @@ class Records:
     def row(self, index: int | np.integer) -> int:
         return int(self.table.rows[self.order[index]])
 
-    def without_missing(self, sides: dict[str, tuple[int, ...]]) -> np.ndarray:
+    def gather(self, codec: Codec, index: np.ndarray, missing: bool = False) -> np.ndarray:
+        """The checked, packed values `(len(index), elements)` of these ordered rows."""
+        packed = np.empty((len(index), len(codec.elements)))
+        for at in range(0, len(index), _BLOCK):
+            block, places = packed[at : at + _BLOCK], self.order[index[at : at + _BLOCK]]
+            for column, name in enumerate(codec.elements):
+                block[:, column] = self.table.numbers[name][places]
+            codec.check(block, self.table.rows[places], missing)
+        return packed
+
+    def require_whole(self, name: str, low: float, high: float) -> None:
+        values = self.column(name)
+        if (wrong := (values % 1 > 0) | (values < low) | (values > high)).any():
+            raise InputError(
+                f"row {self.row(wrong.argmax())}, column {name!r}: {values[wrong][0]:g} is not a "
+                f"whole number from {low:g} to {high:g}; fix it, or change `discrete` or `limits`"
+            )
+
+    def drop_wild(self, limits: Mapping[str, tuple[float, float]], outputs: Sequence[str]) -> None:
+        """Make the wild values of the columns in `limits` missing."""
+        found = {n: at for n in limits if len(at := suspects(self.column(n), limits[n]))}
+        if not found:
+            return
+        for name in unexplained({name: self.column(name) for name in limits}, found, outputs):
+            values, places = self.table.numbers[name], self.order[found[name]]
+            warn(
+                f"{self.path}: took {len(places)} wild values in {name!r} as missing (first "
+                f"{values[places[0]]:g} in row {self.row(found[name][0])}); "
+                "if they are real, declare `limits` that hold them"
+            )
+            values[places] = np.nan
+
+    def fill(self, names: Sequence[str], whole: np.ndarray) -> np.ndarray:
+        """Interpolate the short gaps of these columns, and give their mask `(N, columns)`."""
+        filled, places = np.zeros((len(self.order), len(names)), bool), []
+        for at, name in enumerate(names):
+            values = self.column(name)
+            if (gaps := bridged(np.isnan(values), self.linked)).any():
+                interpolate(values, whole[at])
+                self.table.numbers[name][self.order[gaps]], filled[:, at] = values[gaps], gaps
+                places.append(self._place(name, gaps))
+        if places:
+            warn(f"{self.path}: a model will predict through missing values: {', '.join(places)}")
+        return filled
+
+    def _place(self, name: str, marked: np.ndarray) -> str:
+        return f"{marked.sum()} in {name!r} (first in row {self.row(marked.argmax())})"
+
+    def without_missing(self, sides: Mapping[str, Sequence[int]]) -> np.ndarray:
         """`linked`, less the steps that lack a value. `sides` says, for each column, whether a
         step needs the value in the row that it leaves (0), reaches (1) or both."""
         usable, places = self.linked.copy(), []
@@ -46,9 +100,7 @@ class Records:
                 harmful[side : side + len(usable)] |= lost
                 usable &= ~lost
             if harmful.any():
-                places.append(
-                    f"{harmful.sum()} in {name!r} (first in row {self.row(harmful.argmax())})"
-                )
+                places.append(self._place(name, harmful))
         if places and not usable.any():
             raise InputError(
                 f"missing values leave no complete step: {', '.join(places)}; fill them in"
@@ -73,12 +125,6 @@ def naming(path: Path) -> Iterator[None]:
     except InputError as error:
         error.args = (f"{path}: {error}",)
         raise
-
-
-def runs(usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The start and the length of each run of True."""
-    edges = np.flatnonzero(np.diff(usable, prepend=False, append=False))
-    return edges[::2], edges[1::2] - edges[::2]
 
 
 def read_records(
@@ -138,7 +184,7 @@ def _groups(path: Path, table: RawTable, timed: bool) -> np.ndarray:
 def _by_time(
     path: Path, table: RawTable, order: np.ndarray, groups: np.ndarray, times: np.ndarray
 ) -> np.ndarray:
-    """`order` without the rows that have no time, sorted by time unless clocks restart."""
+    """`order` without copies and rows that have no time, sorted by time unless clocks restart."""
     if (absent := np.isnan(times)).any():
         if absent.all():
             raise InputError("the time column is empty; fill it in or do not name it")
@@ -148,9 +194,21 @@ def _by_time(
         )
         order = order[~absent[order]]
     same = np.diff(groups[order]) == 0
-    if not (same & (np.diff(times[order]) < 0)).any():
+    if not (same & (np.diff(times[order]) <= 0)).any():
         return order
     by_time = order[np.lexsort((times[order], groups[order]))]
+    repeats = same & (np.diff(times[by_time]) == 0)
+    copies = repeats.copy()
+    for values in table.numbers.values():
+        copies &= np.isclose(values[by_time[1:]], values[by_time[:-1]], 0, 0, equal_nan=True)
+    if (copies != repeats).any():  # a clock that restarts may bring the same first row again
+        copies &= np.diff(by_time) == 1
+    if (twice := by_time[1:][copies]).size:
+        warn(f"{path}: left out {twice.size} copied rows (first: row {table.rows[twice.min()]})")
+        order, by_time = (rows[~np.isin(rows, twice)] for rows in (order, by_time))
+        same = np.diff(groups[order]) == 0
+    if np.array_equal(order, by_time):
+        return order
     intervals = np.diff(times[by_time])[same]
     as_written = np.abs(np.diff(times[order])[same])
     # Sorting would shuffle two runs of one clock together, and that leaves intervals too short.
@@ -173,7 +231,7 @@ def _even(
     ratio = intervals / (declared or typical)
     even = linked & (np.abs(ratio - 1) < JITTER)
     step = float(intervals[even].mean()) if even.any() else typical
-    if declared and forward.size and abs(step / declared - 1) > 0.1:
+    if declared and forward.size and abs(step / declared - 1) > TIME_STEP_TOLERANCE:
         raise InputError(
             f"rows are {step:.6g} apart in time, not {declared:.6g}; "
             "resample them or change `time_step`"

@@ -43,6 +43,11 @@ class StepLog:
         self._file.close()
 
 
+def log_name(steps: int | str) -> str:
+    """Named after the steps that it follows, so that a log once folded in is never read again."""
+    return f"steps-after-{steps}.log"
+
+
 def read_log(path: Path, dtype: np.dtype) -> np.ndarray:
     """The rows of all whole entries. Only the last entry may be torn."""
     data = path.read_bytes() if path.exists() else b""

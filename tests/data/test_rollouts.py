@@ -111,6 +111,7 @@ def test_given_spaces():
         (([], None), "no observations"),
         ((["a", "b"], None), "not arrays of numbers"),
         ((np.zeros((2, 9)), None), "ambiguous"),
+        (([np.zeros((2, 1024))], [[0]]), "1,025 columns"),
     ],
 )
 def test_bad_arrays(arguments, message):

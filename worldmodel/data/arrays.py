@@ -10,7 +10,13 @@ from worldmodel.common.errors import InputError
 from worldmodel.common.notices import warn
 from worldmodel.data.episodes import Episodes
 from worldmodel.data.missing import bridged, flat_mask, interpolate
-from worldmodel.data.spaces import NO_ACTIONS, NO_DISTURBANCES, Codec, action_codec
+from worldmodel.data.spaces import (
+    NO_ACTIONS,
+    NO_DISTURBANCES,
+    Codec,
+    action_codec,
+    require_few_columns,
+)
 
 _FLAG = Codec(spaces.MultiBinary(1), role="termination")
 _REWARD = Codec(spaces.Box(-np.inf, np.inf, (), np.float64), role="reward")
@@ -78,6 +84,7 @@ def read_arrays(
         space = _or_unbounded(None, disturbances, "disturbance")
         disturber = Codec(space, disturbance_names, "disturbance")
         flat_disturbances = _per_step(disturber, disturbances, lengths)
+    require_few_columns(observer, actor, disturber)
 
     packed = np.concatenate(rows)
     absent = np.isnan(packed)

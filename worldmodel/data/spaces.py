@@ -11,7 +11,8 @@ from worldmodel.common.errors import InputError
 from worldmodel.data.mixed_box import box, whole_elements
 from worldmodel.data.space_json import space_from_json, space_to_json
 
-MAX_COLUMNS = 4096
+MAX_COLUMNS = 1024  # of observations, actions and disturbances together
+_MAX_STORED_COLUMNS = 4096  # of one space in a file
 NO_ACTIONS = spaces.Box(0.0, 0.0, (0,), np.float32)
 
 _SIMPLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -31,7 +32,7 @@ class Codec:
         self.space, self.role = space, role
         found = list(_walk(space, (), role))
         self.size = sum(spaces.flatdim(part) for _, part in found)
-        if not found or not 0 <= self.size <= MAX_COLUMNS:
+        if not found or not 0 <= self.size <= _MAX_STORED_COLUMNS:
             raise InputError(
                 f"the {role} space has {self.size} columns once flattened; "
                 f"reduce it to between 1 and {MAX_COLUMNS}"
@@ -228,6 +229,15 @@ def action_codec(space: spaces.Space, names: Sequence[str] | None = None) -> Cod
             f"action {codec.names[unbounded[0]]!r} is unbounded; give its space finite bounds"
         )
     return codec
+
+
+def require_few_columns(*codecs: Codec) -> None:
+    """Refuse new data that is too wide to fit a model to."""
+    if (columns := sum(codec.size for codec in codecs)) > MAX_COLUMNS:
+        raise InputError(
+            f"the data has {columns:,} columns once flattened, and a model takes at most "
+            f"{MAX_COLUMNS:,}; leave some out"
+        )
 
 
 def common_codec(codecs: Sequence[Codec]) -> Codec:

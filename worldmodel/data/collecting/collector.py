@@ -24,7 +24,7 @@ from worldmodel.data.collecting.vectors import (
     guarding_final_observations,
 )
 from worldmodel.data.rollouts import Rollouts
-from worldmodel.data.spaces import Codec, action_codec
+from worldmodel.data.spaces import Codec, action_codec, require_few_columns
 from worldmodel.data.step_rows import NO_MODE
 
 MAX_VALUES = 2**31  # steps × flat columns
@@ -91,6 +91,7 @@ class Collector:
         try:
             self.observation_codec = Codec(declared[0])
             self.action_codec = action_codec(declared[1])
+            require_few_columns(self.observation_codec, self.action_codec)
         except InputError:
             self.close()
             raise

@@ -13,7 +13,7 @@ from worldmodel.data.episodes import Episodes, concatenate, ranges, runs
 from worldmodel.data.missing import flat_mask
 from worldmodel.data.mixed_box import box
 from worldmodel.data.space_json import space_from_json, space_to_json
-from worldmodel.data.spaces import Codec, action_codec
+from worldmodel.data.spaces import Codec, action_codec, require_few_columns
 from worldmodel.data.tables.options import TableOptions
 from worldmodel.data.tables.records import Records, as_paths, naming, read_records
 
@@ -31,6 +31,7 @@ def read_tables(sources: Any, given: dict[str, Any]) -> Episodes:
         if (space := given.get(key)) is not None
     }
     codecs = [_codec(role, options, declared.get(f"{role}_space")) for role in _ROLES]
+    require_few_columns(*codecs)
     parts = []
     for path in as_paths(sources):
         with naming(path):

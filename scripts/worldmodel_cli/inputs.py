@@ -25,7 +25,7 @@ def open_model(path: str) -> WorldModel:
 
 
 def open_rollouts(data: Sequence[str], table: TableFlags) -> Rollouts:
-    from worldmodel.data.sources import open_data
+    from worldmodel.data import open_data
 
     rollouts = open_data(data, **table.options())
     if table.options() and rollouts.table is None:

@@ -7,7 +7,7 @@ from scipy import signal
 import worldmodel as wm
 from toy_records import linear_record, logistic_record, rotation
 from worldmodel.validation import baseline
-from worldmodel.validation.accuracy import survival
+from worldmodel.validation.accuracy import chained_rmse
 from worldmodel.validation.distances import distribution_distance, periodograms, spectrum_distance
 from worldmodel.validation.modes import measure_mode_use
 from worldmodel.validation.stability import stability
@@ -29,7 +29,7 @@ def report(noisy):
 
 def test_errors_match_the_theory_of_an_autoregression(report):
     decay = 0.8 ** np.arange(1, 21)
-    for errors in (report.accuracy.model, report.accuracy.linear, report.accuracy.spread):
+    for errors in (report.accuracy.model, report.accuracy.linear):
         np.testing.assert_allclose(errors, np.sqrt(1 - decay**2), rtol=0.1)
     np.testing.assert_allclose(report.accuracy.persistence, np.sqrt(2 - 2 * decay), rtol=0.1)
 
@@ -39,14 +39,15 @@ def test_a_right_model_of_a_noisy_system_passes(report):
     assert report["distribution_distance"] < 0.1
     assert report["spectrum_distance"] < 0.1
     verdict = report.verdict
-    assert (verdict.level, verdict.trusted_horizon, verdict.calibrated_horizon) == ("pass", 0, 20)
+    assert (verdict.level, verdict.trusted_horizon) == ("pass", 0)
+    assert verdict.headline == "Trust no single trajectory, only the intervals."
 
 
 def test_coverage_under_twice_the_noise_is_known_and_fails(noisy):
     louder = stability(noisy, linear_record(1, [8000], noise=2), "quick", horizon=5, windows=1000)
     rng = np.random.default_rng(0)
-    samples, truth = rng.normal(size=(19, 50_000)), 2 * rng.normal(size=50_000)
-    expected = ((samples.min(0) < truth) & (truth < samples.max(0))).mean()
+    samples, truth = np.sort(rng.normal(size=(39, 50_000)), 0), 2 * rng.normal(size=50_000)
+    expected = ((samples[1] < truth) & (truth < samples[-2])).mean()
     assert louder["coverage"] == pytest.approx(expected, abs=0.04)
     assert louder.verdict.level == "fail"
 
@@ -63,7 +64,6 @@ def test_the_logistic_maps_exponent_is_found():
     report = stability(model, data, "quick", horizon=40)
     assert report["lyapunov_exponent"] == pytest.approx(expected, abs=0.04)
     assert 5 < report.verdict.trusted_horizon < 40
-    assert 5 < report["valid_prediction_time"] < 40
 
 
 def test_the_spectrum_distance_sees_a_wrong_period():
@@ -99,10 +99,11 @@ def test_the_distribution_distance_sees_shifts_and_correlations():
     assert distribution_distance(x, x[:, [0, 0]]) > 0.25
 
 
-def test_a_prediction_that_runs_out_of_data_has_not_failed():
-    good = np.array([[1, 1, 1], [1, 0, 1], [1, 0, 0], [1, 1, 0]], bool)
-    valid = np.array([[1, 1, 1], [1, 1, 1], [1, 0, 0], [1, 1, 1]], bool)
-    np.testing.assert_allclose(survival(good, valid), [1, 2 / 3, 1 / 3])
+def test_an_error_curve_does_not_jump_when_a_prediction_runs_out_of_data():
+    squares = np.array([[1.0, 1, 4, 4], [49, 49, 0, 0], [25, np.nan, 100, 100]])[..., None]
+    valid = np.array([[1, 1, 1, 1], [1, 1, 0, 0], [1, 1, 1, 1]], bool)
+    np.testing.assert_allclose(chained_rmse(squares[:2], valid[:2])[:, 0], [5, 5, 10, 10])
+    np.testing.assert_allclose(chained_rmse(squares[2:], valid[2:])[:, 0], [5, 10, 10, 10])
 
 
 def test_information_is_one_if_branches_follow_modes_and_zero_if_not():

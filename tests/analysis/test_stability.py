@@ -35,7 +35,7 @@ def test_a_good_model_passes(cell, tmp_path):
     assert report["diverged"] == report["on_box"] == report["collapsed"] == 0
     assert not report.evidence.feedback
     assert report["distribution_distance"] < 0.2
-    assert report["reward_error"] < 0.1 * report.reward_deviation
+    assert report["reward_error"] < 0.1 * report.outcomes.reward_deviation
     assert report.accuracy.model[-1] < report.accuracy.linear[-1] / 5
     assert {figure.status for figure in report.figures.values()} == {"estimated"}
 
@@ -83,7 +83,8 @@ def test_a_slow_divergence_fails_if_the_real_system_stays_for_longer(length, rad
     data = linear_record(1, [length] * 30, rotation(radius, 10), noise=0)
     report = stability(model, data, "quick")
     assert (report.verdict.level, report["diverged"]) == (level, 1)
-    assert 10 < report.verdict.trusted_horizon < 50
+    # The model is right about the growing system, and its intervals miss the steady one.
+    assert report.verdict.trusted_horizon in (range(11, 50) if radius > 1 else [0])
     assert 250 < np.median(report.free_runs.diverged_at) < 600  # 1.01 ** 400 is about 50
 
 
@@ -150,7 +151,6 @@ def dice(seed):
         (lambda seed: linear_record(seed, [1] * 300), 1, 1),
         (lambda seed: linear_record(seed, [1000], 0.8 * np.eye(100)), 100, 20),
         (with_constants, 1, 20),
-        (dice, 4, 20),
     ],
 )
 def test_awkward_data_get_a_fair_report(make, columns, reach):
@@ -161,6 +161,14 @@ def test_awkward_data_get_a_fair_report(make, columns, reach):
     assert report.verdict.level == "pass"
     assert report["coverage"] == pytest.approx(0.9, abs=0.06)
     assert "reward_error" not in report
+    assert report.verdict.headline in report.to_html()
+
+
+def test_a_column_that_is_pure_chance_is_named():
+    model = wm.fit(dice(0), wm.GRU(8), "quick", updates=60, horizon=1, members=1, lags=0)
+    report = stability(model, dice(1), "quick", **BRIEF)
+    assert report.verdict.level == "caution" and "next to nothing" in report.verdict.reasons[0]
+    assert report["coverage"] > 0.95  # no three faces of four hold 90%
     assert report.verdict.headline in report.to_html()
 
 
@@ -209,7 +217,7 @@ def test_mistakes_get_one_clear_line(cell):
         ((untrained(named("a", "b")), named("b", "a")), {}, "same names and order"),
         ((data, model), {}, "needs a WorldModel"),
         (cell, {"steps": 0}, "steps must be"),
-        (cell, {"length": 5}, "A setting of stability"),
+        (cell, {"length": 5}, "A setting must be"),
     ]:
         with pytest.raises(wm.InputError, match=cause) as error:
             stability(*arguments, **settings)

@@ -21,6 +21,10 @@ from worldmodel.model.scales import Scales
 from worldmodel.model.starts import Starts
 from worldmodel.reports import json_text
 
+LEVELS = (0.5, 0.8, 0.9)
+HORIZONS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100)
+"""A calibration has a factor for each of these levels and horizons."""
+
 _Arrays = dict[str, np.ndarray]
 
 _FLAGS = ("scales.discrete", "starts.usable")
@@ -46,6 +50,8 @@ class Parts:
     """The options that read the data, if it came from a table."""
     disturbance_codec: Codec = NO_DISTURBANCES
     """Of the measured inputs that no policy chooses. The network reads them after the action."""
+    calibration: np.ndarray | None = None
+    """`(levels, horizons, elements)`: the factors of the intervals' sides. None scales nothing."""
 
 
 def write_parts(model: Parts, path: PathLike, overwrite: bool) -> None:
@@ -68,6 +74,8 @@ def write_parts(model: Parts, path: PathLike, overwrite: bool) -> None:
     for group, record in (("scales", model.preprocessor.scales), ("starts", model.starts)):
         arrays |= {f"{group}.{field.name}": getattr(record, field.name) for field in fields(record)}
     arrays["backcast"] = model.preprocessor.backcast
+    if model.calibration is not None:
+        arrays["calibration"] = model.calibration
     if name := _not_finite(arrays):
         raise InputError(f"The model's {name} is not finite, so it is not saved. Fit it again.")
     storage.write(path, "model", header, arrays, overwrite)
@@ -101,6 +109,11 @@ def _assemble(header: dict[str, Any], arrays: _Arrays) -> Parts:
     _require_shapes(
         arrays, _data_shapes(arrays, observations.size, actions.size + disturbances.size)
     )
+    if "calibration" in arrays:
+        shape = len(LEVELS), len(HORIZONS), len(observations.elements)
+        _require_shapes(arrays, {"calibration": shape})
+        if (arrays["calibration"] <= 0).any():
+            raise ValueError("a factor of its calibration is not positive")
     _require_values(arrays)
     preprocessor = Preprocessor(Scales(**_group(arrays, "scales.")), arrays["backcast"])
     if architecture.lags not in (None, preprocessor.lags):
@@ -117,6 +130,7 @@ def _assemble(header: dict[str, Any], arrays: _Arrays) -> Parts:
         terminates=header["terminates"],
         table=header["table"],
         disturbance_codec=disturbances,
+        calibration=arrays.get("calibration"),
     )
 
 

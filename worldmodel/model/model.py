@@ -2,8 +2,9 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,16 @@ from worldmodel.analysis.certificate import Certificate, certify
 from worldmodel.analysis.samples import Points
 from worldmodel.common.devices import Device, require_device, threads_for
 from worldmodel.common.errors import InputError
+from worldmodel.common.notices import warn
 from worldmodel.common.randomness import numpy_generator, torch_generator
 from worldmodel.common.settings import require_count
 from worldmodel.common.storage import PathLike
 from worldmodel.model.files import read_parts, write_parts
+from worldmodel.model.forecast import Forecast, element_of
 from worldmodel.model.network import Dynamics, time_major
+from worldmodel.model.responses import StepResponse, step_response
 from worldmodel.model.rollout import TensorModel
+from worldmodel.model.support import BlindSpot, Support
 from worldmodel.model.trace import Trace
 
 
@@ -72,13 +77,18 @@ class WorldModel(TensorModel):
         `observations` is `(B, C, obs)` and `actions` `(B, C - 1 + H, act)`, for any C ≥ 1. A model
         without actions takes the number H in their place. The result is the expected trajectory,
         or with `sample` one random trajectory for each row, each from one member of the ensemble.
-        A model with disturbances needs a row of them for each action.
+        A model with disturbances needs a row of them for each action. NaN in the context marks a
+        missing reading. A forecast that leaves what the data showed gets a `DataWarning`.
         """
         generator = torch_generator(numpy_generator(seed)) if sample else None
-        given = self._encode(observations, actions, disturbances)
-        predicted = self._forecast(*given, generator, 1, lambda step: step[:, 0])
+        context, plan = self._encode(observations, actions, disturbances, missing=True)
+        with threads_for(len(context)):
+            forecast = self._forecast(context, plan)
+            predicted = forecast.trajectory(generator)
         if self.on_box(predicted).any():
             warnings.warn("The prediction diverged, and was held at the output box.", stacklevel=3)
+        elif causes := self.support.explain(forecast.departures(self.support, predicted)):
+            warn(" ".join(["This forecast can't be trusted.", *causes]))
         return self.observation_codec.decode(predicted)
 
     @torch.inference_mode()
@@ -92,22 +102,61 @@ class WorldModel(TensorModel):
         *,
         disturbances: Any = None,
     ) -> tuple[Any, Any]:
-        """The lower and upper ends of the range that holds `level` of the random trajectories.
+        """The lower and upper ends of the range that should hold `level` of the real values.
 
-        The first two arguments, and the shape of each end, are those of `simulate`.
+        They come from `samples` random trajectories, scaled to the errors on held-out data, and
+        widened where the forecast leaves what the data showed. The first two arguments, and the
+        shape of each end, are those of `simulate`.
         """
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, not {level!r}.")
-        require_count("samples", samples, 2, 100_000)
-        codec, tails = self.observation_codec, [(1 - level) / 2, (1 + level) / 2]
+        interval = _interval(level, samples, seed)
+        context, plan = self._encode(observations, actions, disturbances, missing=True)
+        with threads_for(len(context) * samples):
+            low, high = self._forecast(context, plan).intervals(self.support, *interval)
+        return self.observation_codec.unpack(low), self.observation_codec.unpack(high)
 
-        def ends(step: np.ndarray) -> np.ndarray:
-            return np.quantile(codec.contract(step), tails, axis=1, method="weibull")
+    @torch.inference_mode()
+    def step_response(
+        self,
+        steps: int = 100,
+        inputs: dict[str, float] | Sequence[str] | None = None,
+        level: float = 0.9,
+        samples: int = 100,
+        seed: int | None = 0,
+        *,
+        observations: Any = None,
+        actions: Any = None,
+        disturbances: Any = None,
+    ) -> StepResponse:
+        """How each output answers a step in each action and disturbance. Print it for a table.
 
-        generator = torch_generator(numpy_generator(seed))
-        given = self._encode(observations, actions, disturbances)
-        low, high = self._forecast(*given, generator, samples, ends)
-        return codec.unpack(low), codec.unpack(high)
+        Args:
+            steps: How long each response is followed.
+            inputs: Those to step, by name, or a dict of their sizes. By default all, each by its
+                standard deviation in the data.
+            level: As in `intervals`, and so are `samples` and `seed`.
+            observations: One history `(1, C, obs)` to start from, with its C - 1 `actions` and
+                `disturbances`, the last of which are held. By default the start is near the data's
+                mean, and the mean inputs are held.
+        """
+        require_count("steps", steps, 1, 100_000)
+        history, interval = None, _interval(level, samples, seed)
+        if observations is not None:
+            taken = 0 if actions is None else actions
+            history = context, plan = self._encode(observations, taken, disturbances, missing=True)
+            if plan.shape[:2] != (1, context.shape[1] - 1):
+                raise InputError("Give one history: (1, C) observations and (1, C - 1) actions.")
+        with threads_for(samples):
+            return step_response(self, self.support, history, steps, inputs, interval)
+
+    @property
+    def blind_spots(self) -> list[BlindSpot]:
+        """The inputs whose effect the data could not show, and how to find it out."""
+        return self.support.blind_spots
+
+    @cached_property
+    def support(self) -> Support:
+        """The region that the data covers."""
+        return Support(self)
 
     @torch.inference_mode()
     def log_likelihood(
@@ -161,10 +210,13 @@ class WorldModel(TensorModel):
 
     @property
     def box(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sides of the output box that come from the data. The others are infinite."""
+        """The sides of the output box that come from the data. The others are infinite.
+
+        A side at exactly 0 is a quantity's natural floor, on which it may rest.
+        """
         scales, codec = self.preprocessor.scales, self.observation_codec
         return (
-            np.where(scales.low > codec.low, scales.low, -np.inf),
+            np.where((scales.low > codec.low) & (scales.low != 0), scales.low, -np.inf),
             np.where(scales.high < codec.high, scales.high, np.inf),
         )
 
@@ -173,42 +225,20 @@ class WorldModel(TensorModel):
         (low, high), slack = self.box, 1e-3 * self.preprocessor.scales.spread
         return ~((flat > low + slack) & (flat < high - slack)).all(-1)
 
-    def _forecast(
-        self,
-        context: np.ndarray,
-        plan: np.ndarray,
-        generator: torch.Generator | None,
-        copies: int,
-        summary: Callable[[np.ndarray], np.ndarray],
-    ) -> np.ndarray:
-        """Run `copies` trajectories for each row, and keep a summary of each flat step of them.
-
-        `summary` turns `(B, copies, D)` into `(..., columns)`. The result is `(..., H, columns)`.
-        """
-        known, last = context.shape[1] - 1, context[:, -1:]
+    def _forecast(self, context: np.ndarray, plan: np.ndarray) -> Forecast:
+        known = context.shape[1] - 1
         if plan.shape[1] <= known:
             raise InputError(
                 f"{known + 1} observations need more than {known} actions, not {plan.shape[1]}. "
                 "Give the C - 1 actions between them, then one for each step to predict."
             )
-        if self.on_box(last).any():
+        forecast = Forecast(self, context, plan)
+        if self.on_box(forecast.last).any():
             raise InputError(
                 "The context ends far outside the data that the model was fitted on. "
                 "Check its units and column order, or fit on data that reaches there."
             )
-        scales, dynamics = self.preprocessor.scales, self.dynamics()
-        future = self.preprocessor.floats(scales.normalise_actions(plan[:, known:]))
-        each = (action.repeat_interleave(copies, 0) for action in future.unbind(1))
-        moves, (*lead, columns) = scales.moves, summary(last).shape
-        result = np.empty((*lead, future.shape[1], columns))
-        with threads_for(len(last) * copies):
-            state = self.warm(dynamics, context, plan[:, :known])
-            state = state.repeated(copies)
-            for h, (after, _, _) in enumerate(self.run(dynamics, state, each, generator)):
-                x = after.history.numpy(force=True)[0, :, : len(moves)]
-                flat = scales.denormalise(x).reshape(len(last), copies, -1)
-                result[..., h, :] = summary(np.where(moves, flat, last))
-        return result
+        return forecast
 
     def _along(
         self,
@@ -233,13 +263,17 @@ class WorldModel(TensorModel):
         return values.view(-1, len(context)).T.cpu().double().numpy()
 
     def _encode(
-        self, observations: Any, actions: Any, disturbances: Any
+        self, observations: Any, actions: Any, disturbances: Any, missing: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Flat `(B, C, D)` observations and `(B, T, A)` inputs, checked."""
-        context = self.observation_codec.encode(observations, 2)
+        codec = self.observation_codec
+        packed = codec.pack(observations, 2, missing)
+        unread = np.isnan(packed)
+        context = codec.expand(np.where(unread, codec.packed_low, packed))
+        context[unread[..., element_of(codec)]] = np.nan
         batch, length = context.shape[:2]
-        if not batch or not length:
-            raise InputError("There are no observations. Give at least one row of at least one.")
+        if not batch or unread.all((1, 2)).any():
+            raise InputError("A row has no observations, or only NaN. Give each at least one.")
         if not self.action_codec.size and isinstance(actions, int | np.integer):
             require_count("The number of steps", actions, 0)
             plan = np.zeros((batch, length - 1 + actions, 0))
@@ -253,6 +287,13 @@ class WorldModel(TensorModel):
             return context, plan
         measured = self._flat(self.disturbance_codec, disturbances, (batch, plan.shape[1]))
         return context, np.concatenate([plan, measured.numpy(force=True)], -1)
+
+
+def _interval(level: float, samples: int, seed: int | None) -> tuple[float, int, torch.Generator]:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, not {level!r}.")
+    require_count("samples", samples, 2, 100_000)
+    return level, samples, torch_generator(numpy_generator(seed))
 
 
 def load(path: PathLike, device: Device = "cpu") -> WorldModel:

@@ -1,45 +1,63 @@
-"""Error against horizon, for the model, its intervals, its rewards and the baselines."""
+"""Error against horizon in each column, for the model, its intervals and the baselines."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor
 
+from worldmodel.model.forecast import Forecast, element_of
 from worldmodel.model.model import WorldModel
-from worldmodel.model.trace import Trace
 from worldmodel.validation.windows import ForecastWindows
 
 LEVEL = 0.9
-_SAMPLES = 19
-"""A 20th draw falls within the range of 19 others with probability `LEVEL`."""
+EARLY = 10
+"""The steps over which the model is compared with the baselines."""
+
+_SAMPLES = 39
+"""A 40th draw falls within all but the outer two of 39 others with probability `LEVEL`."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """The prediction with the median error. Arrays are `(steps, columns)`, in data units."""
+
+    real: np.ndarray
+    """The context, and then what followed."""
+    predicted: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Each array has one entry for each step ahead. Errors are RMSE, in standard deviations."""
+    """Errors are RMSE in standard deviations. Columns are the scored ones, the worst first."""
 
     windows: np.ndarray
-    """How many windows reach this far."""
+    """`(H,)`: how many predictions reach each step."""
     model: np.ndarray
     persistence: np.ndarray
     linear: np.ndarray
-    sample_mean: np.ndarray
-    """The error of the mean of random trajectories, which is the better guess under noise."""
-    spread: np.ndarray
-    """The standard deviation of those trajectories: the error that the model itself expects."""
     coverage: np.ndarray
-    """The share of real values inside the 90% intervals."""
-    still_valid: np.ndarray
-    """The share of predictions that have not yet left the tolerance."""
+    """`(H,)`, as are the three above: for the column that is worst at each step."""
+    errors: dict[str, np.ndarray]
+    """`(H, columns)`, for "model", "persistence" and "linear"."""
+    held: np.ndarray
+    """`(H, columns)`: the share of real values inside the 90% intervals, from h/2 to h steps."""
+    readings: np.ndarray
+    """`(H, columns)`: how many separate forecasts that share rests on."""
+    overall_coverage: float
+    doubt: np.ndarray
+    """`(columns,)`: the spread of the members' own trajectories, over the early steps."""
     reward: np.ndarray | None
-    """The reward's RMSE, in its own units."""
+    """`(H,)`: the reward's RMSE along the predicted trajectory, in its own units."""
+    departures: list[str]
+    """How the predictions left what the model's data showed."""
+    example: Example
 
-    def pooled(self, values: np.ndarray) -> np.ndarray:
-        """For each horizon h, the mean of `values` from h/2 to h, which steadies thin data."""
-        spans = (slice((h + 1) // 2, h + 1) for h in range(len(values)))
-        return np.array([values[s] @ self.windows[s] / self.windows[s].sum() for s in spans])
+    def early(self, method: str) -> np.ndarray:
+        """`(columns,)`: a method's RMSE over the early steps."""
+        return np.sqrt(np.square(self.errors[method][:EARLY]).mean(0))
 
 
 def measure_accuracy(
@@ -48,70 +66,83 @@ def measure_accuracy(
     linear: np.ndarray,
     rewards: np.ndarray | None,
     columns: np.ndarray,
-    tolerance: float,
     generator: torch.Generator,
-) -> Accuracy:
-    """Score the `columns` `(D,)` of each window. `linear` is the baseline's normalised future."""
-    scales, dynamics = model.preprocessor.scales, model.dynamics()
-    truth = scales.normalise(windows.future)[..., columns]
-    start = model.warm(dynamics, *windows.context)
-    plan = scales.normalise_actions(windows.actions[:, windows.known :]).astype(np.float32)
+) -> tuple[Accuracy, np.ndarray]:
+    """Score the numbered `columns`, and order them. `linear` is the normalised baseline."""
+    scales, codec, known = model.preprocessor.scales, model.observation_codec, windows.known
+    forecast = Forecast(model, windows.readings[:, : known + 1], windows.actions)
+    truth = np.where(windows.valid[..., None], windows.readings[:, known + 1 :], np.nan)
+    guesses = forecast.expected, forecast.last, scales.denormalise(linear)
+    ours, *others = (np.square((guess - truth) / scales.spread) for guess in guesses)
+    seen = ~np.isnan(truth)
+    ours[seen & np.isnan(ours)] = np.inf
+    squares = dict(zip(("model", "persistence", "linear"), (ours, *others), strict=True))
+    errors = {name: chained_rmse(each, windows.valid) for name, each in squares.items()}
+    columns = columns[seen.any((0, 1))[columns]]
+    columns = columns[np.argsort(-errors["model"][:EARLY, columns].mean(0), kind="stable")]
+    errors = {name: each[:, columns] for name, each in errors.items()}
 
-    def run(copies: int) -> Iterator[tuple[np.ndarray, Trace, Tensor]]:
-        state = start.repeated(copies)
-        actions = (a.repeat_interleave(copies, 0) for a in torch.from_numpy(plan).unbind(1))
-        source = generator if copies > 1 else None
-        for after, trace, change in model.run(dynamics, state, actions, source):
-            x = after.history.numpy()[0, :, : len(columns)][:, columns]
-            yield x.reshape(len(plan), copies, -1), trace, change
-
-    def rms(squares: np.ndarray) -> np.ndarray:
-        return np.sqrt(windows.by_horizon(np.where(np.isnan(squares), np.inf, squares)))
-
-    squares, rewarded, mean_squares, variance, covered = np.zeros((5, *windows.valid.shape))
-    for h, (x, trace, change) in enumerate(run(1)):
-        squares[:, h] = np.square(x[:, 0] - truth[:, h]).mean(-1)
-        if rewards is not None:
-            paid = dynamics.outcome(trace, change).expected_reward(model.terminates)
-            rewarded[:, h] = paid.mean(0).numpy()
-    tie = np.where(scales.discrete, 1e-2, 1e-6)[columns]
-    for h, (x, _, _) in enumerate(run(_SAMPLES)):
-        errors = x - truth[:, h, None]
-        mean_squares[:, h] = np.square(errors.mean(1)).mean(-1)
-        variance[:, h] = errors.var(1, ddof=1).mean(-1)
-        covered[:, h] = _inside(errors, tie).mean(-1)
-
-    last = scales.normalise(windows.context[0][:, -1:])[..., columns]
-    reward = None
-    if rewards is not None:
-        reward = rms(np.square(scales.denormalise_rewards(rewarded) - rewards[windows.steps]))
-    return Accuracy(
-        windows=windows.valid.sum(0),
-        model=rms(squares),
-        persistence=rms(np.square(last - truth).mean(-1)),
-        linear=rms(np.square(linear[..., columns] - truth).mean(-1)),
-        sample_mean=rms(mean_squares),
-        spread=rms(variance),
-        coverage=windows.by_horizon(covered),
-        still_valid=survival(squares <= tolerance**2, windows.valid),
-        reward=reward,
+    element = element_of(codec)[columns]
+    ends = forecast.intervals(model.support, LEVEL, _SAMPLES, generator)
+    low, high = (end[..., element] for end in ends)
+    real = codec.contract(windows.readings)[..., element]
+    future, seen = real[:, known + 1 :], seen[..., columns]
+    inside = (low.astype(real.dtype) <= future) & (future <= high.astype(real.dtype)) & seen
+    counts = _pooled(seen.sum(0))
+    held = np.where(counts > 0, _pooled(inside.sum(0)) / counts.clip(1), np.nan)
+    reach = windows.valid.sum(0)
+    # Forecasts that overlap share their errors.
+    apart = np.array(
+        [len(np.unique(windows.steps[v, 0] // h)) for h, v in enumerate(windows.valid.T, 1)]
     )
 
+    reward = None
+    if rewards is not None:
+        outcomes = (forecast.dynamics.outcome(step.trace, step.change) for step in forecast.steps())
+        paid = torch.stack([o.expected_reward(model.terminates).mean(0) for o in outcomes], 1)
+        gaps = scales.denormalise_rewards(paid.numpy()) - rewards[windows.steps]
+        reward = chained_rmse(np.square(gaps)[..., None], windows.valid)[:, 0]
+    spread = forecast.members(EARLY).var(0) / np.square(scales.spread)
+    longest = np.flatnonzero(windows.valid[:, -1])
+    typical = longest[np.argsort(np.nansum(ours[longest][..., columns], (1, 2)))[len(longest) // 2]]
+    predicted = codec.contract(forecast.expected[typical])[:, element]
+    accuracy = Accuracy(
+        windows=reach,
+        **{name: each.max(1) for name, each in errors.items()},
+        coverage=np.fmin.reduce(held, 1),
+        errors=errors,
+        held=held,
+        readings=np.minimum(counts, apart[:, None]),
+        overall_coverage=float(inside.sum() / seen.sum()),
+        doubt=np.sqrt(spread[windows.valid[:, :EARLY]].mean(0))[columns],
+        reward=reward,
+        departures=model.support.explain(forecast.departures(model.support, forecast.expected)),
+        example=Example(real[typical], predicted, low[typical], high[typical]),
+    )
+    return accuracy, columns
 
-def survival(good: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """The Kaplan-Meier share `(H,)` of `(B, H)` rows that have been good at every step so far.
 
-    A row that ends while still good is not a failure: it only stops counting.
+def chained_rmse(squares: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """`(H, D)` from `(B, H, D)` squared errors, whose rows end where `valid` `(B, H)` does.
+
+    When rows end, the curve goes on by the growth of those that remain, as in the chain-ladder
+    method, so it doesn't jump. A NaN within a row stands for the next error that was measured.
     """
-    so_far = np.logical_and.accumulate(good, 1)
-    at_risk = np.c_[np.ones(len(good), bool), so_far[:, :-1]] & valid
-    return np.cumprod((so_far & valid).sum(0) / np.maximum(at_risk.sum(0), 1))
+    batch, steps, size = squares.shape
+    by_step = np.where(valid[..., None], squares, np.nan).swapaxes(0, 1).reshape(steps, -1)
+    filled = pd.DataFrame(by_step).bfill().to_numpy().reshape(steps, batch, size)
+    present = ~np.isnan(filled)
+
+    def mean(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return values.sum(1, where=rows) / np.where(rows.any(1), rows.sum(1), np.nan)
+
+    means = mean(filled, present)
+    links = (means[:-1] + 1e-24) / (mean(filled[:-1], present[1:]) + 1e-24)
+    means[1:] *= np.where(np.isfinite(links), links, 1).cumprod(0)
+    return np.sqrt(pd.DataFrame(means).ffill().to_numpy())
 
 
-def _inside(errors: np.ndarray, tie: np.ndarray) -> np.ndarray:
-    """Whether zero lies within the range of `(B, samples, D)` errors.
-
-    Ties count as if broken at random, so a calibrated discrete column also scores `LEVEL`.
-    """
-    ends = (~(errors < -tie).any(1)).astype(float) + ~(errors > tie).any(1)
-    return np.maximum(1 - ends / ((np.abs(errors) <= tie).sum(1) + 1), 0)
+def _pooled(counts: np.ndarray) -> np.ndarray:
+    """For each horizon h, the sum of `(H, D)` counts from h/2 to h, which steadies thin data."""
+    sums, h = np.pad(counts.cumsum(0), ((1, 0), (0, 0))), np.arange(1, len(counts) + 1)
+    return sums[h] - sums[h // 2]

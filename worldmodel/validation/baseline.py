@@ -6,7 +6,6 @@ import numpy as np
 
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.linear import least_squares, sample_rows
-from worldmodel.model.model import WorldModel
 from worldmodel.model.preprocessor import history_size, stack_lags
 from worldmodel.model.scales import Scales
 from worldmodel.validation.windows import ForecastWindows, draw_windows, index
@@ -69,28 +68,6 @@ def best_linear(rollouts: Rollouts, scales: Scales, most_lags: int) -> Linear:
     return Linear.fit(rollouts, scales, candidates[np.argmax(errors <= errors.min() + _TIE)])
 
 
-def training_sample(model: WorldModel) -> Rollouts:
-    """The stretches of its training data that a model carries."""
-    starts = model.starts
-    kept = starts.usable.any(1)
-    lengths = starts.usable.shape[1] - starts.usable[kept, ::-1].argmax(1)
-    offsets = np.arange(starts.observations.shape[1])
-    return Rollouts(
-        model.observation_codec,
-        model.action_codec,
-        lengths,
-        starts.observations[kept][offsets <= lengths[:, None]],
-        starts.actions[kept][offsets[:-1] < lengths[:, None]],
-        None,
-        np.zeros(len(lengths), bool),
-    )
-
-
-def shared_steps(sample: Rollouts, rollouts: Rollouts) -> np.ndarray:
-    """Which steps of `sample` also occur in `rollouts`, with the same action and outcome."""
-    return np.isin(_step_keys(sample), _step_keys(rollouts))
-
-
 def linear_forecast(
     scales: Scales, sources: list[Rollouts], source_of: np.ndarray, windows: ForecastWindows
 ) -> tuple[np.ndarray, int]:
@@ -101,16 +78,3 @@ def linear_forecast(
             linear = best_linear(source, scales, windows.known)
             future[rows], lags = linear.predict(windows.take(rows)), max(lags, linear.lags)
     return future, lags
-
-
-def _step_keys(rollouts: Rollouts) -> np.ndarray:
-    """A hash of each step's observation, action and next observation."""
-    rows = np.arange(rollouts.steps) + np.repeat(np.arange(len(rollouts)), rollouts.lengths)
-    keys = np.zeros(rollouts.steps, np.uint64)
-    observations = rollouts.flat_observations.T
-    sides = (column[rows + shift] for shift in (0, 1) for column in observations)
-    for part in (sides, rollouts.flat_inputs.T):
-        for column in part:
-            keys = (keys ^ column.astype(np.float64).view(np.uint64)) * 0x9E3779B97F4A7C15
-            keys ^= keys >> 32
-    return keys

@@ -9,12 +9,10 @@ from torch import Tensor
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, State
-from worldmodel.model.scales import Scales
 from worldmodel.model.trace import Trace
 from worldmodel.validation.windows import ForecastWindows
 
 _RESTARTS = 256
-_FEEDBACK_ROWS, _FEEDBACK_SHARE = 4096, 0.05
 
 
 class Excitation:
@@ -64,23 +62,3 @@ class Excitation:
     def _warm(self, observations: np.ndarray, actions: np.ndarray) -> State:
         state = self.model.warm(Dynamics(self.model.network), observations, actions)
         return State(*(part.to(self.dtype) for part in state))
-
-
-def has_feedback(dataset: Dataset, scales: Scales, rng: np.random.Generator) -> bool:
-    """Whether the observations explain part of the actions that the action before doesn't.
-
-    If so a controller chose them, and under a replay even the real system would go elsewhere.
-    """
-    steps = rng.choice(dataset.steps, min(dataset.steps, _FEEDBACK_ROWS), replace=False)
-    observations, actions = dataset.raw(steps[dataset.age(steps) > 0], 1, before=1)
-    before, action = scales.normalise_actions(actions).swapaxes(0, 1)
-    blind = np.c_[np.ones(len(action)), before]
-    seeing = np.hstack([blind, *scales.normalise(observations[:, :2]).swapaxes(0, 1)])
-    if not action.size or len(action) < 4 * seeing.shape[1]:
-        return False
-
-    def variance(features: np.ndarray) -> float:
-        errors = action - features @ np.linalg.lstsq(features, action)[0]
-        return np.square(errors).sum() / (len(features) - features.shape[1]) + 1e-9
-
-    return bool(variance(seeing) < (1 - _FEEDBACK_SHARE) * variance(blind))

@@ -43,7 +43,7 @@ class FreeRuns:
     """The mean over the columns, at each frequency. NaN where it could not be measured."""
     real_states: np.ndarray
     model_states: np.ndarray
-    """Samples of the first four scored columns, in the data's units, for phase portraits. With
+    """Samples of the four worst columns, in the data's units, for phase portraits. With
     one column, each sample is its value at one step and at the next."""
 
 
@@ -54,7 +54,7 @@ def measure_free_runs(
     generator: torch.Generator,
     progress: bool | None,
 ) -> FreeRuns:
-    """Run the model on its own random output, and compare its `columns` with the real data's."""
+    """Run the model on its random output, and compare its numbered `columns` with the data's."""
     model, dataset, rng = excitation.model, excitation.dataset, excitation.rng
     scales, runs = model.preprocessor.scales, excitation.start.history.shape[1]
     # A segment must fit between two terminations, which fall anywhere in a run.
@@ -65,8 +65,8 @@ def measure_free_runs(
 
     diverged_at, restarts, done = np.full(runs, np.inf), 0, 0
     kept_times = np.sort(rng.choice(steps, min(steps, -(-_SAMPLE // runs)), replace=False))
-    kept, power, segments = [], np.zeros((length // 2, columns.sum())), 0
-    sums, squares = np.zeros((2, runs, columns.sum()))
+    kept, power, segments = [], np.zeros((length // 2, len(columns))), 0
+    sums, squares = np.zeros((2, runs, len(columns)))
     (low, high), pinned = _far_bounds(model, dataset), np.zeros((_RECENT, runs), bool)
     for flat, ended in _pieces(excitation, steps, piece, generator, progress):
         times = done + np.arange(len(flat))
@@ -94,7 +94,7 @@ def measure_free_runs(
     real, imagined = np.c_[pairs[:, 0], pairs[:, 1, 0]], rng.permutation(np.concatenate(kept))
     early = 2 * dataset.age(real_steps) + 1 < dataset.rollouts.lengths[dataset.episode(real_steps)]
     ours, theirs = (sample[:, :-1] / scales.spread[columns] for sample in (imagined, real))
-    shown = max(min(columns.sum(), 4), 2)
+    shown = max(min(len(columns), 4), 2)
     return FreeRuns(
         diverged=float(diverged.mean()),
         on_box=float((failed[-1] & np.isfinite(flat[-1]).all(-1)).mean()),

@@ -6,8 +6,9 @@ import numpy as np
 
 from worldmodel.analysis.claims import BADGES
 from worldmodel.analysis.sensitivity import ROUNDING_FLOOR
+from worldmodel.model.responses import StepResponse
 from worldmodel.reports import COLOURS, GREY, INK, Chart
-from worldmodel.validation.accuracy import LEVEL, Accuracy
+from worldmodel.validation.accuracy import LEVEL, Accuracy, Example
 from worldmodel.validation.free_runs import FreeRuns
 from worldmodel.validation.modes import ModeUse
 
@@ -22,62 +23,79 @@ GROWTH_NAMES = {
 }
 
 _ESTIMATED = BADGES["estimated"]
-_MODES_SHOWN = 12
+_MODES_SHOWN, _COLUMNS_SHOWN = 12, 4
 
 
-def accuracy(measured: Accuracy, tolerance: float, reward_deviation: float | None) -> list[Chart]:
+def example(shown: Example, names: list[str]) -> list[Chart]:
+    ahead = np.arange(len(shown.predicted)) + 1
+    steps = np.arange(-len(shown.real), 0) + len(ahead) + 1
+
+    def chart(d: int) -> Chart:
+        def draw(axes: Axes) -> None:
+            axes.plot(steps, shown.real[:, d], color=INK, linewidth=1.1, label="real")
+            _banded(axes, ahead, shown.predicted[:, d], shown.lower[:, d], shown.upper[:, d])
+
+        caption = "The prediction with the median error, after its context."
+        return Chart(f"A typical prediction: {names[d]}", draw, "steps ahead", names[d], caption)
+
+    return [chart(d) for d in range(min(len(names), 2))]
+
+
+def accuracy(measured: Accuracy, names: list[str], tolerance: float) -> list[Chart]:
     steps = np.arange(len(measured.model)) + 1
     marker = "o" if len(steps) <= 10 else ""
 
-    def line(axes: Axes, values: np.ndarray, label: str, colour: str = COLOURS[0]) -> None:
-        axes.plot(steps, values, marker=marker, color=colour, label=label)
+    def lines(axes: Axes, values: np.ndarray, labels: list[str]) -> None:
+        for column, label in zip(values.T, labels[:_COLUMNS_SHOWN], strict=False):
+            # A legend drops labels that begin with an underscore, and has room for one line.
+            axes.plot(steps, column, marker=marker, label=" " + shorten(label, len(labels)))
         if marker:
             axes.set_xticks(steps)
 
-    def errors(axes: Axes) -> None:
-        line(axes, _loggable(measured.persistence), "persistence", GREY)
-        line(axes, _loggable(measured.linear), "linear model", COLOURS[1])
-        line(axes, _loggable(measured.model), "model")
-        if measured.model[-1] > 1.2 * measured.sample_mean[-1] > tolerance:
-            line(axes, _loggable(measured.sample_mean), "sample mean", COLOURS[2])
-        _level(axes, tolerance, "")
+    def shorten(label: str, count: int) -> str:
+        room = 48 // min(count, _COLUMNS_SHOWN)
+        return label if len(label) <= room else "…" + label[1 - room :]
+
+    def rivals(axes: Axes) -> None:
+        curves = np.stack([measured.model, measured.linear, measured.persistence], 1)
+        axes.set_prop_cycle(color=[*COLOURS[:2], GREY])
+        lines(axes, _loggable(curves), ["model", "linear model", "persistence"])
+        _level(axes, tolerance)
+
+    def columns(axes: Axes) -> None:
+        lines(axes, _loggable(measured.errors["model"]), names)
+        _level(axes, tolerance)
 
     def coverage(axes: Axes) -> None:
-        line(axes, measured.pooled(measured.coverage), "coverage")
-        _level(axes, LEVEL, "nominal")
-        axes.set_ylim(-0.03, 1.03)
-
-    def valid(axes: Axes) -> None:
-        line(axes, measured.still_valid, "still valid")
-        _level(axes, 0.5, "half")
+        lines(axes, measured.held, names)
+        _level(axes, LEVEL)
         axes.set_ylim(-0.03, 1.03)
 
     def reward(axes: Axes) -> None:
-        line(axes, np.asarray(measured.reward), "model")
-        _level(axes, reward_deviation or 0, "guessing the mean")
+        lines(axes, np.asarray(measured.reward)[:, None], ["model"])
         axes.set_ylim(bottom=0)
 
     rows = [
-        (
-            "Prediction error",
-            errors,
-            "RMSE, σ",
-            "The dashed line is the tolerance. Persistence repeats the last observation.",
-        ),
-        (
-            "Coverage of the 90% intervals",
-            coverage,
-            "share inside",
-            "Averaged from h/2 to h steps ahead.",
-        ),
-        ("Valid predictions", valid, "share", "Those that have not yet left the tolerance."),
+        ("Error of the worst column", rivals, "RMSE, σ", "The dashed line is the tolerance."),
+        ("Coverage of the 90% intervals", coverage, "share inside", "From h/2 to h steps ahead."),
     ]
+    if len(names) > 1:
+        rows += [("Error by column", columns, "RMSE, σ", "For the worst columns.")]
     if measured.reward is not None:
         rows += [("Reward error", reward, "RMSE", "Along the model's own predicted trajectory.")]
     return [
-        Chart(title, draw, "steps ahead", unit, caption, _ESTIMATED, not marker, draw is errors)
+        Chart(title, draw, "steps ahead", unit, caption, _ESTIMATED, not marker, "σ" in unit)
         for title, draw, unit, caption in rows
     ]
+
+
+def response(steps: StepResponse, i: int, d: int) -> Chart:
+    def draw(axes: Axes) -> None:
+        curves = (np.r_[0, x[i, :, d]] for x in (steps.change, steps.lower, steps.upper))
+        _banded(axes, np.r_[0, steps.times], *curves)
+
+    title = f"{steps.inputs[i]} {steps.sizes[i]:+.3g} → {steps.outputs[d]}"
+    return Chart(title, draw, "time", f"change in {steps.outputs[d]}", badge=_ESTIMATED)
 
 
 def free_runs(runs: FreeRuns, names: list[str]) -> list[Chart]:
@@ -144,8 +162,14 @@ def modes(use: ModeUse) -> Chart:
     return Chart("Branch use by mode", draw, "", "mean weight", caption, _ESTIMATED, wide=True)
 
 
-def _level(axes: Axes, value: float, label: str) -> None:
-    axes.axhline(value, color=INK, linestyle="--", linewidth=0.9, label=label)
+def _banded(axes: Axes, x: np.ndarray, *curves: np.ndarray) -> None:
+    middle, lower, upper = curves
+    axes.plot(x, middle, color=COLOURS[0], label="predicted")
+    axes.fill_between(x, lower, upper, color=COLOURS[0], alpha=0.2, lw=0, label="90% interval")
+
+
+def _level(axes: Axes, value: float) -> None:
+    axes.axhline(value, color=INK, linestyle="--", linewidth=0.9)
 
 
 def _loggable(values: np.ndarray, floor: float = ROUNDING_FLOOR) -> np.ndarray:

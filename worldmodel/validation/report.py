@@ -1,45 +1,43 @@
 """The stability report: its settings, its figures and its page."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from worldmodel.analysis.claims import Certificate, Document, Figure, estimated, figure_table
-from worldmodel.common.settings import require_count, require_number
+from worldmodel.common.settings import Positive, Settings
+from worldmodel.model.responses import StepResponse
 from worldmodel.reports import Banner, Block, Section, Table, Text, Tile, Tiles, format_value
 from worldmodel.reports.blocks import Tone
 from worldmodel.validation import plots
-from worldmodel.validation.accuracy import Accuracy
+from worldmodel.validation.accuracy import EARLY, Accuracy
 from worldmodel.validation.free_runs import COLLAPSE, FreeRuns
 from worldmodel.validation.modes import ModeUse
-from worldmodel.validation.verdict import Evidence, Verdict, leading
+from worldmodel.validation.outcomes import Outcomes
+from worldmodel.validation.verdict import Evidence, Verdict
 
 FULL_STEPS = 100_000
 
+_ROWS = 24
 _TONES: dict[str, Tone] = {"pass": "good", "caution": "warning", "fail": "bad"}
 
 
 @dataclass(frozen=True)
-class StabilitySettings:
+class StabilitySettings(Settings):
     """How much a report measures."""
 
-    steps: int = FULL_STEPS
+    steps: Annotated[int, Field(ge=10, le=10**8)] = FULL_STEPS
     """The length of each free run."""
-    runs: int = 32
+    runs: Annotated[int, Field(ge=1, le=1024)] = 32
     """The number of free runs."""
-    horizon: int = 1000
+    horizon: Annotated[int, Field(ge=1, le=10_000)] = 1000
     """How far ahead predictions are scored, if the data reach."""
-    windows: int = 128
+    windows: Annotated[int, Field(ge=2, le=4096)] = 128
     """The number of predictions. Episodes shorter than `horizon` get up to 8 times as many."""
-    tolerance: float = 0.3
+    tolerance: Positive = 0.3
     """The error, in standard deviations, up to which a prediction counts as valid."""
-
-    def __post_init__(self) -> None:
-        require_count("steps", self.steps, 10, 10**8)
-        require_count("runs", self.runs, 1, 1024)
-        require_count("horizon", self.horizon, 1, 10_000)
-        require_count("windows", self.windows, 2, 4096)
-        require_number("tolerance", self.tolerance, positive=True)
 
 
 @dataclass(eq=False, repr=False)
@@ -54,9 +52,11 @@ class StabilityReport(Document):
     settings: StabilitySettings
     evidence: Evidence
     columns: list[str]
-    """The scored columns: those that change within episodes."""
+    """The scored columns: those that change within episodes, the worst first."""
     accuracy: Accuracy
-    reward_deviation: float | None
+    outcomes: Outcomes
+    step_response: StepResponse | None
+    """None if the model has no inputs."""
     free_runs: FreeRuns
     lyapunov_exponent: float
     growth: dict[str, dict[str, np.ndarray]]
@@ -83,6 +83,7 @@ class StabilityReport(Document):
             Banner(verdict.headline, [*verdict.reasons, proved.summary], _TONES[verdict.level]),
             self._tiles(),
             Section("Error against horizon", self._accuracy_blocks()),
+            *self._response_section(),
             Section("Free runs", self._run_blocks()),
             Section("Perturbation growth", self._growth_blocks()),
         ]
@@ -93,7 +94,7 @@ class StabilityReport(Document):
 
     def _tiles(self) -> Tiles:
         settings, diverged = self.settings, len(self.free_runs.diverged_at)
-        within = f"steps within ±{settings.tolerance:g}σ, estimated"
+        within = f"steps within ±{settings.tolerance:g}σ in every column, estimated"
         length = f"in {settings.steps:,} steps, estimated"
         return Tiles(
             [
@@ -105,28 +106,12 @@ class StabilityReport(Document):
         )
 
     def _accuracy_figures(self) -> dict[str, Figure]:
-        accuracy, reach = self.accuracy, len(self.accuracy.model)
-        valid = leading(accuracy.still_valid >= 0.5)
-        figures = {
-            "valid_prediction_time": estimated(
-                "Valid prediction time",
-                valid,
-                f"Half of the predictions stay within {self.settings.tolerance:g} deviations for "
-                + ("at least this many steps." if valid == reach else "this many steps."),
-            ),
-            "coverage": estimated(
-                "Coverage of the 90% intervals",
-                np.average(accuracy.coverage, weights=accuracy.windows),
-                "Over all horizons. Below 0.9, the intervals are too narrow.",
-            ),
-        }
-        if accuracy.reward is not None:
-            figures["reward_error"] = estimated(
-                "Reward error",
-                accuracy.reward[0],
-                "RMSE at the first step. "
-                f"The reward's standard deviation is {format_value(self.reward_deviation)}.",
-            )
+        outcomes, note = self.outcomes, "Over all columns and horizons. It should be near 0.9."
+        coverage = self.accuracy.overall_coverage
+        figures = {"coverage": estimated("Coverage of the 90% intervals", coverage, note)}
+        if outcomes.reward_error is not None:
+            note = f"RMSE. The real rewards vary by {format_value(outcomes.reward_deviation)}."
+            figures["reward_error"] = estimated("Reward error", outcomes.reward_error, note)
         return figures
 
     def _accuracy_blocks(self) -> list[Block]:
@@ -140,13 +125,34 @@ class StabilityReport(Document):
         horizons = sorted({h for h in (1, 10, 50, 100, 1000) if h < reach} | {reach})
         curves = accuracy.model, accuracy.linear, accuracy.persistence, accuracy.coverage
         rows = [(h, *(c[h - 1] for c in (*curves, accuracy.windows))) for h in horizons]
-        header = "Steps ahead", "Model", "Linear model", "Persistence", "Coverage", "Predictions"
+        header = "Model", "Linear model", "Persistence"
+        early = map(accuracy.early, ("model", "linear", "persistence"))
+        by_column = zip(self.columns[:_ROWS], *early, accuracy.held[:EARLY][-1], strict=False)
         return [
             Text(method, muted=True),
-            *plots.accuracy(accuracy, self.settings.tolerance, self.reward_deviation),
-            Table(header, rows),
+            *plots.example(accuracy.example, self.columns),
+            *plots.accuracy(accuracy, self.columns, self.settings.tolerance),
+            Text("The worst column at each horizon:"),
+            Table(("Steps ahead", *header, "Coverage", "Predictions"), rows),
+            Text(f"The worst columns, over the first {min(EARLY, reach)} steps:"),
+            Table(("Column", *header, "Coverage"), list(by_column)),
             figure_table(list(self._accuracy_figures().values())),
         ]
+
+    def _response_section(self) -> list[Section]:
+        """For the pairs of an input and an output that answer most strongly."""
+        if (response := self.step_response) is None or not response.outputs:
+            return []
+        pairs = response.strongest()[:_ROWS]
+        method = (
+            "From near the data's mean, one input steps and the others are held. The band is the "
+            "90% interval of a real step test. Figures are estimated, and times are in the unit "
+            "of a table's time column (seconds for stamps), or else in steps. A response with no "
+            "settling time was still moving at the end, so its gain is not yet the steady one."
+        )
+        table = Table(response.HEADER, [response.row(*pair) for pair in sorted(pairs)])
+        charts = [plots.response(response, *pair) for pair in sorted(pairs[:4])]
+        return [Section("Step responses", [Text(method, muted=True), *charts, table])]
 
     def _run_figures(self) -> dict[str, Figure]:
         runs = self.free_runs

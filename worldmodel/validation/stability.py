@@ -1,6 +1,6 @@
 """`stability`: how far a model can be trusted, measured against real data."""
 
-from dataclasses import fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,16 @@ from worldmodel.common.settings import require_choice
 from worldmodel.cores import RouterCore
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.dataset import Dataset
+from worldmodel.fitting.warm_start import recalled, shared_steps
 from worldmodel.model.model import WorldModel
+from worldmodel.model.support import freedom
 from worldmodel.validation.accuracy import measure_accuracy
-from worldmodel.validation.baseline import linear_forecast, shared_steps, training_sample
-from worldmodel.validation.excitation import Excitation, has_feedback
+from worldmodel.validation.baseline import linear_forecast
+from worldmodel.validation.excitation import Excitation
 from worldmodel.validation.free_runs import measure_free_runs
 from worldmodel.validation.lyapunov import closed_loop_growth, lyapunov_exponent
 from worldmodel.validation.modes import ModeUse, measure_mode_use
+from worldmodel.validation.outcomes import measure_outcomes
 from worldmodel.validation.report import StabilityReport, StabilitySettings
 from worldmodel.validation.verdict import Evidence, judge
 from worldmodel.validation.windows import ForecastWindows, draw_windows, index
@@ -35,6 +38,9 @@ _CONTEXT = 32
 _PAIRS = 16
 _GROWTH_STEPS = 200
 _CORE_STEPS = 8192
+_RESPONSES, _RESPONSE_SAMPLES = 16, 60
+_REACTIVE = 0.95
+"""The freedom below which a controller seems to have had a hand in an action."""
 
 
 @torch.no_grad()
@@ -60,24 +66,21 @@ def stability(
         **settings: Fields of `StabilitySettings`, which override the effort's.
     """
     require_choice("effort", effort, EFFORTS)
-    for name in settings:
-        require_choice("A setting of stability", name, (f.name for f in fields(StabilitySettings)))
-    chosen, rng = replace(EFFORTS[effort], **settings), numpy_generator(seed)
+    chosen, rng = StabilitySettings.of(asdict(EFFORTS[effort]) | settings), numpy_generator(seed)
     _require_match(model, rollouts)
     model = model.to("cpu")
     proved, scales, generator = model.certificate(), model.preprocessor.scales, torch_generator(rng)
 
-    sample = training_sample(model)
+    sample = recalled(model)
     shared = shared_steps(sample, rollouts)
     dataset, windows, linear, lags = _windows(
         model, rollouts, sample, bool(shared.any()), chosen, rng
     )
     moving = scales.moves | (windows.observations != windows.observations[:, :1]).any((0, 1))
-    columns = moving if moving.any() else ~moving
     rewards = rollouts.flat_rewards if model.has_rewards else None
-    accuracy = measure_accuracy(
-        model, windows, linear, rewards, columns, chosen.tolerance, generator
-    )
+    scored = np.flatnonzero(moving if moving.any() else ~moving)
+    accuracy, columns = measure_accuracy(model, windows, linear, rewards, scored, generator)
+    names = [model.observation_codec.names[i] for i in columns]
 
     excitation = Excitation(model, model.dynamics(), dataset, windows, chosen.runs, rng)
     runs = measure_free_runs(excitation, chosen.steps, columns, generator, progress)
@@ -86,7 +89,13 @@ def stability(
     growing, chaotic = (Excitation(model, precise, dataset, windows, _PAIRS, rng) for _ in range(2))
     exponent = lyapunov_exponent(chaotic, int(np.clip(chosen.steps // 4, 50, 5000)))
     length = min(_GROWTH_STEPS, chosen.horizon)
-    points, steps = _real_points(model, dataset, rng)
+    first, span = dataset.tiles(128, _CORE_STEPS, rng, notable=16)
+    steps = first[:, None] + np.arange(span)
+    real = steps < dataset.ends[dataset.episode(first)][:, None]
+    observations, inputs = dataset.raw(first, span)
+    points = model.core_points(observations, inputs, real)
+    outcomes = measure_outcomes(model, dataset, first, span)
+    free = freedom(scales.normalise(observations), scales.normalise_actions(inputs), real)
     growth = _core_growth(model, points, length, rng)
     growth["closed_loop"] = closed_loop_growth(growing, length)
 
@@ -97,21 +106,27 @@ def stability(
         longest=int(dataset.rollouts.lengths.max()),
         context=windows.known + 1,
         linear_lags=lags,
-        feedback=has_feedback(dataset, scales, rng),
+        feedback=bool((free < _REACTIVE).any()),
         # Steps of a discrete system recur by chance.
         seen=bool(shared.mean() > 0.02 and (scales.moves & ~scales.discrete).any()),
+        blind_spots=model.blind_spots,
     )
+    stepped = [*model.action_codec.names, *model.disturbance_codec.names][:_RESPONSES]
+    lasting = int(np.clip(evidence.usual_length, 10, min(chosen.horizon, 300)))
     return StabilityReport(
-        verdict=judge(accuracy, runs, evidence, chosen.tolerance, chosen.steps),
+        verdict=judge(accuracy, names, outcomes, runs, evidence, chosen.tolerance),
         settings=chosen,
         evidence=evidence,
-        columns=[model.observation_codec.names[i] for i in np.flatnonzero(columns)],
+        columns=names,
         accuracy=accuracy,
-        reward_deviation=None if rewards is None else float(rewards.std(dtype=np.float64)),
+        outcomes=outcomes,
+        step_response=model.step_response(lasting, stepped, samples=_RESPONSE_SAMPLES, seed=seed)
+        if stepped
+        else None,
         free_runs=runs,
         lyapunov_exponent=exponent,
         growth={name: _worst_and_median(ratios) for name, ratios in growth.items()},
-        mode_use=_mode_use(model, dataset, points, steps),
+        mode_use=_mode_use(model, dataset, points, steps[real]),
         certificate=proved,
     )
 
@@ -125,6 +140,7 @@ def _require_match(model: WorldModel, rollouts: Rollouts) -> None:
         raise InputError("stability needs a WorldModel, then Rollouts with at least one step.")
     model.observation_codec.require_like(rollouts.observation_codec)
     model.action_codec.require_like(rollouts.action_codec)
+    model.disturbance_codec.require_like(rollouts.disturbance_codec)
 
 
 def _windows(
@@ -154,16 +170,6 @@ def _windows(
     windows = draw_windows(dataset, known, settings.horizon, count, rng)
     half = (windows.steps[:, 0] >= cut).astype(int)
     return dataset, windows, *linear_forecast(model.preprocessor.scales, sources, half, windows)
-
-
-def _real_points(
-    model: WorldModel, dataset: Dataset, rng: np.random.Generator
-) -> tuple[Points, np.ndarray]:
-    """What the core reads along stretches of the data, and the steps' indices."""
-    first, length = dataset.tiles(128, _CORE_STEPS, rng)
-    steps = first[:, None] + np.arange(length)
-    real = steps < dataset.ends[dataset.episode(first)][:, None]
-    return model.core_points(*dataset.raw(first, length), real), steps[real]
 
 
 def _core_growth(

@@ -1,38 +1,40 @@
-"""The plain conclusion that a stability report opens with."""
+"""The plain conclusion that a stability report opens with. The worst finding sets its level."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from worldmodel.validation.accuracy import LEVEL, Accuracy
+from worldmodel.model.support import BlindSpot
+from worldmodel.validation.accuracy import EARLY, LEVEL, Accuracy
 from worldmodel.validation.free_runs import FreeRuns
+from worldmodel.validation.outcomes import Outcomes
 
 Level = Literal["pass", "caution", "fail"]
 Finding = tuple[Level, str]
 
-_LEAST_COVERAGE = 0.75
 _MARGIN = 1.25
 """A baseline has beaten the model only if the model's error is this many times its own."""
-_SHORT_HORIZON = 10
+_NEGLIGIBLE = 0.1
+"""An error below this share of the tolerance is no fault, whatever the intervals say."""
+_NARROW, _FAR_TOO_NARROW = 0.85, 0.6
+_UNPREDICTED, _DOUBT = 0.9, 0.3
 _FEW_STEPS = 100
-_SETTLED_LENGTH, _SETTLED_DRIFT = 50, 0.25
-_FAR_DISTRIBUTION, _FAR_SPECTRUM = 0.5, 0.5
+_SETTLED_LENGTH, _SETTLED_DRIFT, _FAR = 50, 0.25, 0.5
 _OPEN_LOOP = "This may be right: a controller seems to have chosen the actions, and here it is off."
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Both horizons are estimated. They end before the first divergence of a free run."""
+    """How far to trust the model, by its worst column."""
 
     level: Level
     headline: str
     reasons: list[str]
     """The worst first."""
     trusted_horizon: int
-    """Up to here, the error stays within the tolerance."""
-    calibrated_horizon: int
-    """Up to here, the intervals hold and no baseline is clearly better, however large the noise."""
+    """Up to here, each column is within the tolerance, its intervals hold, and no run diverges."""
 
 
 @dataclass(frozen=True)
@@ -50,97 +52,141 @@ class Evidence:
     """Whether the actions seem to react to the observations."""
     seen: bool
     """Whether the data include steps that the model was fitted on."""
+    blind_spots: list[BlindSpot]
+    """What the model's own data could not show."""
 
 
 def judge(
-    accuracy: Accuracy, runs: FreeRuns, evidence: Evidence, tolerance: float, free_steps: int
+    accuracy: Accuracy,
+    columns: list[str],
+    outcomes: Outcomes,
+    runs: FreeRuns,
+    evidence: Evidence,
+    tolerance: float,
 ) -> Verdict:
     """Weigh the measurements."""
-    reach, trusted = len(accuracy.model), leading(accuracy.model <= tolerance)
-    error = np.fmin(*(_steadied(accuracy, x) for x in (accuracy.model, accuracy.sample_mean)))
-    persistence, linear = (_steadied(accuracy, x) for x in (accuracy.persistence, accuracy.linear))
-    # A gap that is tiny beside the system's own motion matters to no one.
-    slack = 0.05 * persistence + 1e-5
-    by_persistence, by_linear = (error > _MARGIN * other + slack for other in (persistence, linear))
-    covered = accuracy.pooled(accuracy.coverage) >= _LEAST_COVERAGE
-    sharp = _steadied(accuracy, accuracy.spread) <= 2 * error + slack
-    calibrated = leading(covered & sharp & ~by_persistence & ~by_linear)
+    errors, spots, reach = accuracy.errors["model"], evidence.blind_spots, len(accuracy.model)
+    # The worst of many columns falls this far short by chance alone.
+    chance = np.sqrt(
+        2 * np.log(20 * len(columns)) * LEVEL * (1 - LEVEL) / accuracy.readings.clip(1)
+    )
+    narrow = (accuracy.held < _NARROW - chance) & (errors > _NEGLIGIBLE * tolerance)
+    trusted = int(np.logical_and.accumulate(((errors <= tolerance) & ~narrow).all(1)).sum())
 
-    h = min(trusted, reach - 1)
-    worst = h if by_persistence[h] or by_linear[h] else int(accuracy.model[: h + 1].argmax())
-    findings: list[Finding] = []
-    if by_persistence[h]:
-        findings += [("fail", "It predicts worse than repeating the last observation.")]
-    elif by_linear[h]:
-        early = trusted < min(_SHORT_HORIZON, reach)
-        findings += [("fail" if early else "caution", "A linear model predicts clearly better.")]
-    elif not trusted and not calibrated:
-        findings += [("fail", "It misses from the first step, and its intervals don't say so.")]
-    inaccurate = any(level == "fail" for level, _ in findings)
-    findings += [_error_finding(accuracy, worst), _interval_finding(accuracy, trusted, calibrated)]
-    findings += _run_findings(runs, evidence, free_steps)
+    findings: list[Finding] = [
+        *(("fail" if spot.kind == "feedback" else "caution", spot.text) for spot in spots),
+        *_error_findings(accuracy, columns, trusted, tolerance),
+        _interval_finding(accuracy, columns, trusted, narrow),
+        *_outcome_findings(outcomes, tolerance),
+        *(("caution", text) for text in accuracy.departures),
+    ]
+    wrong = any(level == "fail" for level, _ in findings)
+    findings += _run_findings(runs, evidence)
     if evidence.steps < _FEW_STEPS:
         findings += [("caution", f"This rests on only {_steps(evidence.steps)} of data.")]
     if evidence.seen:
         text = "The model was fitted on some of these steps, so its errors here are optimistic."
         findings += [("pass", text)]
-
     findings.sort(key=lambda finding: ("fail", "caution", "pass").index(finding[0]))
-    level, reasons = findings[0][0], [text for _, text in findings]
-    if inaccurate:
-        trusted = calibrated = 0
+    level, reasons = findings[0][0], list(dict.fromkeys(text for _, text in findings))
+
     if runs.diverged:
-        trusted, calibrated = (min(n, int(runs.diverged_at[0]) - 1) for n in (trusted, calibrated))
-    if not trusted and not calibrated:
-        return Verdict("fail", "Do not trust this model on this data.", reasons, 0, 0)
-    headline = _headline(trusted, calibrated, reach, evidence) + " Take care." * (level != "pass")
+        trusted = min(trusted, int(runs.diverged_at[0]) - 1)
+    if wrong or (level == "fail" and not trusted):
+        return Verdict("fail", "Do not trust this model on this data.", reasons, 0)
     if level == "fail":
-        headline = f"Do not trust this model beyond {_steps(trusted or calibrated)}: it diverges."
-    return Verdict(level, headline, reasons, trusted, calibrated)
-
-
-def leading(good: np.ndarray) -> int:
-    """How many entries are True before the first False."""
-    return int(np.logical_and.accumulate(good).sum())
-
-
-def _headline(trusted: int, calibrated: int, reach: int, evidence: Evidence) -> str:
-    def span(horizon: int) -> str:
-        limit = "the data go" if reach + evidence.context > evidence.longest else "was tested"
-        return _steps(horizon) + f", as far as {limit}" * (horizon == reach)
-
-    if not trusted:
-        return f"Trust its intervals for {span(calibrated)}, but no single trajectory."
-    if calibrated > 2 * trusted:
-        return (
-            f"Trust its trajectories for {span(trusted)} and its intervals for {span(calibrated)}."
-        )
-    return f"Trust this model for {span(trusted)}."
-
-
-def _error_finding(accuracy: Accuracy, h: int) -> Finding:
-    text = (
-        f"At step {h + 1:,} its error is {accuracy.model[h]:.2g} standard deviations, against "
-        f"{accuracy.persistence[h]:.2g} for repeating the last observation"
+        headline = f"Do not trust this model beyond {_steps(trusted)}: it diverges."
+        return Verdict(level, headline, reasons, trusted)
+    limit = "the data go" if reach + evidence.context > evidence.longest else "was tested"
+    headline = f"Trust this model for {_steps(trusted)}" + f", as far as {limit}" * (
+        trusted == reach
     )
-    if np.isfinite(accuracy.linear[h]):
-        text += f" and {accuracy.linear[h]:.2g} for a linear model"
-    return "pass", text + "."
-
-
-def _interval_finding(accuracy: Accuracy, trusted: int, calibrated: int) -> Finding:
-    span = max(trusted, calibrated, 1)
-    share = np.average(accuracy.coverage[:span], weights=accuracy.windows[:span])
-    text = f"Over {_steps(span)}, its {LEVEL:.0%} intervals hold {share:.0%} of the real values."
-    if calibrated > 2 * trusted:
-        text += (
-            " The model expects errors of this size and no baseline is clearly better, as happens "
-            "when a system is noisy or chaotic. Use random trajectories."
+    if not trusted:
+        headline = "Trust no single trajectory" + ", only the intervals" * (
+            not narrow[:EARLY].any()
         )
-    return "pass", text + " They are too narrow." * bool(share < _LEAST_COVERAGE)
+    if unknown := list(dict.fromkeys(name for spot in spots for name in spot.inputs)):
+        others = f" and {len(unknown) - 3} more" * (len(unknown) > 3)
+        headline += (
+            f". It can't say what a change of {', '.join(map(repr, unknown[:3]))}{others} does"
+        )
+    return Verdict(level, headline + "." + " Take care." * (level != "pass"), reasons, trusted)
 
 
-def _run_findings(runs: FreeRuns, evidence: Evidence, steps: int) -> list[Finding]:
+def _error_findings(
+    accuracy: Accuracy, columns: list[str], trusted: int, tolerance: float
+) -> Iterator[Finding]:
+    errors, early = accuracy.errors["model"], accuracy.early("model")
+    span = _steps(min(EARLY, len(errors)))
+    for method, rival in ("linear", "a linear model"), ("persistence", "repeating the last value"):
+        beaten = (early > _MARGIN * accuracy.early(method)) & (early > tolerance / 3)
+        if beaten.any():
+            d = np.where(beaten, early, 0).argmax()
+            text = (
+                f"On {columns[d]!r} it is worse than {rival}: over {span}, its error is "
+                f"{early[d]:.2g}σ against {accuracy.early(method)[d]:.2g}σ."
+            )
+            yield "fail" if early[d] > tolerance else "caution", text
+
+    h = min(trusted, len(errors) - 1)
+    d = errors[h].argmax()
+    text = f"At step {h + 1:,} the worst column, {columns[d]!r}, is off by {errors[h, d]:.2g}σ."
+    yield "pass", f"{text} The tolerance is {tolerance:g}σ."
+    # Noise leaves the members in agreement. What they have not learned, they disagree on.
+    unlearned = (errors[:EARLY] > tolerance).any(0) & (accuracy.doubt > _DOUBT * early)
+    if (useless := errors[0] > max(_UNPREDICTED, tolerance)).any():
+        yield "caution", f"It predicts next to nothing of {columns[useless.argmax()]!r}."
+    elif unlearned.any():
+        name = columns[unlearned.argmax()]
+        yield "caution", f"Its members disagree on {name!r} within {span}. More data should help."
+
+
+def _interval_finding(
+    accuracy: Accuracy, columns: list[str], trusted: int, narrow: np.ndarray
+) -> Finding:
+    held = np.nan_to_num(accuracy.held, nan=1)
+    gross = narrow & (held < _FAR_TOO_NARROW)
+    last = np.zeros_like(narrow[: max(trusted, 1)])
+    last[-1] = True
+    grades: list[tuple[Level, np.ndarray]] = [
+        ("fail", gross[:EARLY]),
+        ("caution", gross),
+        ("caution", narrow[:EARLY]),
+        ("pass", narrow[: trusted + 1]),
+        ("pass", last),
+    ]
+    level, among = next(grade for grade in grades if grade[1].any())
+    h, d = np.unravel_index(np.where(among, held[: len(among)], 2).argmin(), among.shape)
+    text = f"At step {h + 1:,} its {LEVEL:.0%} intervals hold {held[h, d]:.0%} of the values of "
+    return level, f"{text}{columns[d]!r}, the worst column." + " That is too few." * int(
+        narrow[h, d]
+    )
+
+
+def _outcome_findings(outcomes: Outcomes, tolerance: float) -> Iterator[Finding]:
+    error, deviation = outcomes.reward_error, outcomes.reward_deviation
+    if error is not None and deviation is not None:
+        text = f"Its rewards are off by {error:.2g}, where the real ones vary by {deviation:.2g}."
+        if error <= tolerance * max(deviation, outcomes.reward_scale) + 1e-6:
+            yield "pass", text
+        elif error <= _MARGIN * deviation:
+            yield "caution", f"{text} Unless they are that noisy, a policy will be misled."
+        else:
+            yield "fail", f"{text} Do not train a policy on them."
+    real, expected = outcomes.endings, outcomes.expected_endings
+    if real or expected >= 1:
+        text = f"It expects {expected:,.0f} terminations where there were {real:,}."
+        most = max(real, expected)
+        # By chance a count varies by its square root.
+        if abs(real - expected) > max(3 * most**0.5, most / 2):
+            yield "fail", text
+        elif outcomes.ending_error > real + 3 * most**0.5:
+            yield "fail", f"{text} They fall on the wrong steps."
+        else:
+            yield "caution" if abs(real - expected) > max(most**0.5, most / 2) else "pass", text
+
+
+def _run_findings(runs: FreeRuns, evidence: Evidence) -> list[Finding]:
     if runs.diverged:
         first = int(runs.diverged_at[0])
         text = f"{runs.diverged:.0%} of the free runs diverge, the first at step {first:,}."
@@ -150,29 +196,18 @@ def _run_findings(runs: FreeRuns, evidence: Evidence, steps: int) -> list[Findin
             return [("fail", f"{text} The real data stay in range for longer than most of them.")]
         return [("caution", f"{text} Keep runs shorter, unless the real system also drifts away.")]
 
-    findings: list[Finding] = [("pass", f"No free run diverges in {_steps(steps)}.")]
     differences = []
     if runs.collapsed and runs.real_power.any():
         differences.append(f"{runs.collapsed:.0%} collapse to a point")
-    if runs.distribution_distance > _FAR_DISTRIBUTION:
+    if runs.distribution_distance > _FAR:
         differences.append(f"they lie {runs.distribution_distance:.2g} deviations from real states")
-    if runs.spectrum_distance > _FAR_SPECTRUM:
+    if runs.spectrum_distance > _FAR:
         differences.append("their power spectrum differs")
-    if differences:
-        text = f"Free runs don't look like the data: {'; '.join(differences)}."
-        if evidence.feedback:
-            return [*findings, ("pass", f"{text} {_OPEN_LOOP}")]
-        if evidence.usual_length >= _SETTLED_LENGTH and runs.data_drift <= _SETTLED_DRIFT:
-            return [*findings, ("caution", text)]
-        excuse = (
-            "This may be right: the real episodes end before they show where the system settles."
-        )
-        findings.append(("pass", f"{text} {excuse}"))
-    return findings
-
-
-def _steadied(accuracy: Accuracy, errors: np.ndarray) -> np.ndarray:
-    return np.sqrt(accuracy.pooled(np.square(errors)))
+    # Under a controller, or before the real system settles, a right model's runs differ too.
+    settled = evidence.usual_length >= _SETTLED_LENGTH and runs.data_drift <= _SETTLED_DRIFT
+    if differences and settled and not evidence.feedback:
+        return [("caution", f"Free runs don't look like the data: {'; '.join(differences)}.")]
+    return [("pass", "No free run diverges.")]
 
 
 def _steps(count: int) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from worldmodel.data.rollouts import Rollouts
+from worldmodel.fitting.calibration import missing_readings
 from worldmodel.fitting.dataset import Dataset
 
 
@@ -16,6 +17,14 @@ class ForecastWindows(NamedTuple):
     known: int
     steps: np.ndarray  # (B, H): each predicted step's index in the data
     valid: np.ndarray  # (B, H): False past the episode's end
+    missing: np.ndarray | None = None  # like `observations`: where these are filled in, not read
+
+    @property
+    def readings(self) -> np.ndarray:
+        """The observations, with NaN for those that are missing."""
+        if self.missing is None:
+            return self.observations
+        return np.where(self.missing, np.nan, self.observations)
 
     @property
     def context(self) -> tuple[np.ndarray, np.ndarray]:
@@ -26,8 +35,7 @@ class ForecastWindows(NamedTuple):
         return self.observations[:, self.known + 1 :]
 
     def take(self, rows: np.ndarray) -> ForecastWindows:
-        observations, actions, known, steps, valid = self
-        return ForecastWindows(observations[rows], actions[rows], known, steps[rows], valid[rows])
+        return self._make(x[rows] if isinstance(x, np.ndarray) else x for x in self)
 
     def by_horizon(self, values: np.ndarray) -> np.ndarray:
         """The mean `(H,)` of `(B, H)` values, over the windows that reach each horizon."""
@@ -62,4 +70,7 @@ def draw_windows(
     horizon = min(horizon, int((end[:, 0] - first).max()) - known)
     steps = first[:, None] + known + np.arange(horizon)
     observations, actions = dataset.raw(first, known + horizon)
-    return ForecastWindows(observations, actions, known, np.minimum(steps, end - 1), steps < end)
+    missing = missing_readings(dataset, first, known + horizon)
+    return ForecastWindows(
+        observations, actions, known, np.minimum(steps, end - 1), steps < end, missing
+    )

@@ -1,5 +1,6 @@
 """`worldmodel fit`."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from worldmodel_cli.learning import CoreName, Fitting, Network
 from worldmodel_cli.tables import TableFlags
 
 if TYPE_CHECKING:
-    from worldmodel import CoreSettings, Rollouts, WorldModel
+    from worldmodel import CoreSettings, WorldModel
 
 _FINGERPRINT = "data.sha256"
 """The file in the model's folder by which --resume knows the data again."""
@@ -54,7 +55,7 @@ class Fit:
     def run(self) -> None:
         import worldmodel as wm
         from worldmodel.common import require_device, storage
-        from worldmodel.fitting.checkpoint import fingerprint
+        from worldmodel.fitting import fingerprint
 
         out = Path(self.out).resolve()
         if out == Path.cwd():
@@ -64,7 +65,10 @@ class Fit:
         finished = self.resume and (out / _FINGERPRINT).is_file()
         if not finished:
             self._require_free()
-        rollouts = self._rollouts(earlier)
+        if earlier is None:
+            rollouts = open_rollouts(self.data, self.table)
+        else:
+            rollouts = self.table.rollouts_for(earlier, self.data)
         data = fingerprint(rollouts)
         if finished:
             old = settings_file.read(out / settings_file.NAME, Fit) | {"device": self.model.device}
@@ -97,22 +101,19 @@ class Fit:
             storage.remove(checkpoint / name)
         with suppress(OSError):
             checkpoint.rmdir()  # it stays if the user has put files in it
-        print(f"Fitted a {core.name} model to {summary(rollouts)}, and saved it in {self.out}.")
+        name = model.core.name
+        print(f"Fitted a {name} model to {summary(rollouts)}, and saved it in {self.out}.")
+        for spot in model.blind_spots:
+            warnings.warn(spot.text, wm.DataWarning, stacklevel=1)
 
-    def _core(self, earlier: WorldModel | None) -> CoreSettings:
+    def _core(self, earlier: WorldModel | None) -> CoreSettings | str | None:
+        """Without --core-kwargs, `fit` fills in the settings. Bad ones are refused here."""
         name: Any = self.core or (earlier.core.name if earlier else "simplex")
         network = Network(self.model.fit_kwargs, core=name, core_kwargs=self.core_kwargs)
         core = network.checked_core()
-        if earlier is None or name != earlier.core.name:
-            return core
-        return replace(earlier.core, **self.core_kwargs)
-
-    def _rollouts(self, earlier: WorldModel | None) -> Rollouts:
-        from worldmodel.data.sources import open_data
-
-        if earlier is None:
-            return open_rollouts(self.data, self.table)
-        return open_data(self.data, **self.table.options_for(earlier))
+        if earlier and name == earlier.core.name:
+            return replace(earlier.core, **self.core_kwargs)
+        return core if self.core_kwargs else self.core
 
     def _require_free(self) -> None:
         from worldmodel.common import storage

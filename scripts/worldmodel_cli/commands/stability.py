@@ -1,15 +1,12 @@
 """`worldmodel stability`."""
 
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
 
 from worldmodel_cli.flags import Count, Data, Model, Number, shown
 from worldmodel_cli.inputs import open_model
 from worldmodel_cli.outputs import chosen_or_new, require_new_file
 from worldmodel_cli.tables import TableFlags
-
-if TYPE_CHECKING:
-    from worldmodel import Rollouts, WorldModel
 
 
 @dataclass(frozen=True)
@@ -55,22 +52,9 @@ class Stability:
             require_new_file(page, ".html")
             require_new_file(figures, ".json")
             model = open_model(self.model)
-            report = wm.stability(model, self._rollouts(model), self.effort, self.seed, **settings)
+            data = self.table.rollouts_for(model, self.data)
+            report = wm.stability(model, data, self.effort, self.seed, **settings)
             print(report)
             report.to_json(figures)
             report.to_html(page)
         print(f"Wrote {page} and {figures}.")
-
-    def _rollouts(self, model: WorldModel) -> Rollouts:
-        """The data. Columns that a flag names take the names of those that they stand for."""
-        from worldmodel.data import Codec
-        from worldmodel.data.sources import open_data
-
-        data = open_data(self.data, **self.table.options_for(model))
-        if data.table is None or not (self.table.observations or self.table.actions):
-            return data
-        return replace(
-            data,
-            observation_codec=Codec(data.observation_space, model.observation_codec.elements),
-            action_codec=Codec(data.action_space, model.action_codec.elements, "action"),
-        )

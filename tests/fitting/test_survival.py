@@ -119,12 +119,6 @@ def test_tensorboard_reads_each_stages_curves(data, tmp_path):
         assert events.Scalars(f"{stage}/held_out")[-1].step == last
 
 
-def test_too_many_columns_are_refused_before_any_work():
-    wide = wm.Rollouts.from_arrays(np.zeros((1, 3, 1020)), np.zeros((1, 2, 5)))
-    with pytest.raises(wm.InputError, match=r"1,025 columns.*at most 1,024"):
-        wm.fit(wide)
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

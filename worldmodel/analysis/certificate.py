@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.analysis import branches, companion
+from worldmodel.analysis import branches, companion, stack
 from worldmodel.analysis.claims import Certificate, Figure, estimated, exact
 from worldmodel.analysis.samples import Points, in_float64
 from worldmodel.common.errors import InputError
 from worldmodel.cores import Core, EmptyCore, GRUCore, RouterCore, SimplexCore
+from worldmodel.cores.stack import Stack
 
 __all__ = ["Certificate", "Figure", "certifies", "certify", "estimated", "exact"]
 
@@ -17,6 +18,7 @@ Certifier = Callable[[Any, Points], Certificate]
 
 _CERTIFIERS: dict[type[Core], Certifier] = {}
 _POWERS = 10_000
+_FORGOTTEN = 0.01
 _DECOMPOSITION_BUDGET = 4 * 10**6
 """The most work, as the sum of the cubes of their sizes, in one batch of decompositions."""
 
@@ -162,6 +164,63 @@ def _router(core: RouterCore, points: Points) -> Certificate:
         f"and routing, two states approach each other as {s:g}ⁿ."
     )
     return Certificate(settings.name, True, summary, proved | figures, arrays)
+
+
+@certifies(Stack)
+def _stack(core: Stack, points: Points) -> Certificate:
+    bounds, (centre, spread, moves, input_spread) = stack.prediction_bounds(core), core.units
+    if bounds is None:
+        summary = "No guarantee: nothing bounds the state of these cores."
+        return Certificate(core.name, False, summary)
+    runs, bounds = stack.real_runs(core, points), np.where(moves, bounds * spread + centre, np.nan)
+    bound = np.abs(bounds[:, moves]).max(initial=0)
+    largest = np.abs(stack.predictions(core, runs).numpy() * spread + centre)[..., moves]
+    note = (
+        "For ever, from any context and under any inputs, with no clamp. Samples add noise to it."
+    )
+    figures = _beside("prediction_bound", "Bound on every prediction", bound, note, largest)
+    arrays = {"prediction_bounds": bounds}
+    summary = f"No prediction ever exceeds ±{bound:.3g}."
+    if not stack.contracts(core):
+        return Certificate(core.name, True, summary, figures, arrays)
+
+    rate, gaps = stack.forgetting_rate(core), stack.measured_gaps(core, runs)
+    envelopes = {  # a rate nearer 1 buys a smaller constant
+        slower: stack.forgetting_envelope(core, slower)[moves].max(initial=0) + _FORGOTTEN
+        for slower in rate + (1 - rate) * np.array([0.02, 0.1, 0.3])
+    }
+    steps = min(np.log(_FORGOTTEN / size) / np.log(slower) for slower, size in envelopes.items())
+    late, ended = np.flatnonzero(gaps > 1e-11), gaps[-1] <= _FORGOTTEN
+    span = len(late) // 2
+    decay = (gaps[late[-1]] / gaps[late[-1] - span]) ** (1 / span) if span else np.nan
+    note = "Under the same inputs, each layer's state forgets its start at least this fast a step."
+    figures |= _beside("forgetting_rate", "Forgetting rate", rate, note, decay)
+    note = "After this many, any two contexts give predictions within 0.01 standard deviations."
+    taken = np.flatnonzero(gaps > _FORGOTTEN).max(initial=-1) + 2 if ended else np.nan
+    figures |= _beside("forgetting_steps", "Steps to forget the start", np.ceil(steps), note, taken)
+
+    units = spread * moves / input_spread[:, None]
+    arrays["input_gains"] = stack.input_gains(core) * units
+    gain, seen = arrays["input_gains"].sum(0).max(), stack.measured_gains(core, runs) * units
+    note = "Inputs that never differ by more than d give predictions within this times d."
+    figures |= _beside("input_gain", "Bound on the gain", gain, note, seen.sum(0))
+    summary += (
+        f" The start is forgotten at the rate {rate:.5g} a step, and a change of the inputs moves "
+        f"the predictions by at most {gain:.3g} times its size."
+    )
+    return Certificate(core.name, True, summary, figures, arrays)
+
+
+def _beside(key: str, label: str, bound: float, note: str, seen: Any) -> dict[str, Figure]:
+    """An exact bound, and the largest value `seen` on real data."""
+    value = float(np.max(seen, initial=0))
+    scope = "Along the data that the model carries."
+    if value > 0 and key != "forgetting_rate":
+        scope += f" The bound is {bound / value:.3g} times this."
+    return {
+        key: exact(label, bound, note),
+        f"measured_{key}": estimated(f"{label}: measured value", value, scope),
+    }
 
 
 def _branch_estimates(

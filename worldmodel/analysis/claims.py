@@ -29,8 +29,8 @@ BADGES = {"exact": Badge("exact", "good"), "estimated": Badge("estimated")}
 
 _SCOPE = (
     "Exact figures hold by construction, up to rounding. Estimated ones were computed or sampled "
-    "in float64. A guarantee covers the core's state. It says nothing about accuracy, or about the "
-    "loop through the predicted observation."
+    "in float64. A guarantee says nothing about accuracy. With feedback it covers only the core's "
+    "state, and not the loop through the predicted observation."
 )
 
 
@@ -94,7 +94,7 @@ class Certificate(Document):
 
     core: str
     guaranteed: bool
-    """Whether the core's state, or its growth a step, is bounded by construction."""
+    """Whether the core's state, its growth a step or the prediction is bounded by construction."""
     summary: str
     figures: dict[str, Figure] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from worldmodel.common.settings import require_choice
 from worldmodel.cores.base import Core, CoreSettings
 from worldmodel.cores.gru import GRU, GRUCore
+from worldmodel.cores.layers import Affine
 from worldmodel.cores.none import EmptyCore, NoCore
 from worldmodel.cores.router import Router, RouterCore
 from worldmodel.cores.simplex import Simplex, SimplexCore
@@ -10,6 +11,7 @@ from worldmodel.cores.simplex import Simplex, SimplexCore
 __all__ = [
     "GRU",
     "NAMED_CORES",
+    "Affine",
     "Core",
     "CoreSettings",
     "EmptyCore",

@@ -45,6 +45,10 @@ class CoreSettings(ABC):
     ) -> Core:
         """A new core with random weights for each of `members` ensemble members."""
 
+    def build_layer(self, input_size: int, members: int, generator: torch.Generator | None) -> Core:
+        """The same, as one layer of a model without feedback."""
+        return self.build(input_size, members, generator)
+
 
 class Core(nn.Module, ABC):
     """A recurrence for `E` ensemble members at once.
@@ -52,6 +56,9 @@ class Core(nn.Module, ABC):
     A step has two parts. The drive depends on the input alone, so a known input sequence is
     projected in one product. The rest needs the state, and runs in the time loop.
     """
+
+    start_limit = 1.0
+    """Without feedback, the context sets each entry of the state to within this."""
 
     def __init__(self, settings: CoreSettings, members: int) -> None:
         super().__init__()
@@ -76,8 +83,16 @@ class Core(nn.Module, ABC):
         """
         return inputs.new_zeros(())
 
+    def prolong(self, steps: int) -> None:
+        """Set new weights so that some of the state lasts `steps`, and gradients reach that far."""
+
     def adapt(self) -> None:
         """Change the core's structure if training has shown the need. Called between updates."""
+
+    def sequence(self, inputs: Tensor, state: Tensor) -> Tensor:
+        """The outputs `(E, T·B, width)` along time-major `(E, T·B, input_size)` inputs."""
+        drive, step = self.bind()
+        return torch.cat(scan(step, drive(inputs).split(state.shape[1], 1), state)[0], 1)
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Run a sequence, as `nn.GRU(batch_first=True)` does.

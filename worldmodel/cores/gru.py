@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from worldmodel.cores.base import Core, CoreSettings, Step
-from worldmodel.cores.layers import Affine, Map
+from worldmodel.cores.layers import Affine, Map, time_constants
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class GRUCore(Core):
         super().__init__(settings, members)
         self.input = Affine(members, input_size, 3 * self.width, generator)
         self.recurrent = Affine(members, self.width, 3 * self.width, generator, gain=0.5)
+
+    @torch.no_grad()
+    def prolong(self, steps: int) -> None:
+        slow = self.width // 2
+        self.input.weight[:, -1, self.width : self.width + slow] += time_constants(slow, steps)
 
     def bind(self) -> tuple[Map, Step]:
         recurrent, sizes = self.recurrent.bind(), [2 * self.width, self.width]

@@ -13,6 +13,11 @@ def random_weights(*shape: int, gain: float, generator: torch.Generator | None) 
     return nn.Parameter(torch.randn(shape, generator=generator) * gain / max(shape[-2], 1) ** 0.5)
 
 
+def time_constants(count: int, steps: int) -> Tensor:
+    """The logs of `count` times up to a few times `steps`, as biases for gates (chrono initialisation)."""
+    return torch.linspace(steps / 2, 4 * steps, count).log()
+
+
 def without_bias(weight: Tensor) -> tuple[Tensor, Tensor]:
     """The matrix and the bias of an `Affine` layer's weight."""
     matrix, bias = weight.split([weight.shape[1] - 1, 1], 1)

@@ -27,5 +27,7 @@ class NoCore(CoreSettings):
 class EmptyCore(Core):
     """It has no weights."""
 
+    start_limit = 0.0
+
     def bind(self) -> tuple[Map, Step]:
         return lambda inputs: inputs, lambda drive, state: (state, state)

@@ -1,5 +1,6 @@
 """A mixture of contracting residual branches, `h[t+1] = Σ_J p_J g_J(h, u)`."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
@@ -8,9 +9,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from worldmodel.common.errors import InputError
 from worldmodel.common.settings import NonNegative, Positive, Settings
 from worldmodel.cores.base import Core, CoreSettings, Size, Step
 from worldmodel.cores.layers import Affine, Map, random_weights, without_bias
+from worldmodel.cores.rotations import RotationCore
 
 Constraint = Literal["construction", "penalty", "none"]
 
@@ -59,6 +62,14 @@ class Router(Settings, CoreSettings):
         self, input_size: int, members: int = 1, generator: torch.Generator | None = None
     ) -> RouterCore:
         return RouterCore(self, input_size, members, generator)
+
+    def build_layer(self, input_size: int, members: int, generator: torch.Generator | None) -> Core:
+        if self.constraint != "construction" or self.width % 2:
+            raise InputError(
+                "With feedback=False the router's branches are damped rotations. "
+                "Use an even width and constraint='construction'."
+            )
+        return RotationCore(self, self.branches, self.s, input_size, members, generator)
 
 
 class Branches(NamedTuple):
@@ -190,6 +201,10 @@ class RouterCore(Core):
             picked = torch.randint(inputs.shape[1], (_PENALTY_SAMPLES,), generator=generator)
             loss = loss + self._penalties(inputs[:, picked], states[:, picked], generator)
         return loss
+
+    @torch.no_grad()
+    def prolong(self, steps: int) -> None:
+        self.leak += math.log(steps)
 
     def adapt(self) -> None:
         if self.overflow_streak >= _GROWTH_PATIENCE:

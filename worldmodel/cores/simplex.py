@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from worldmodel.common.settings import Positive, Settings
 from worldmodel.cores.base import Core, CoreSettings, Size, Step
-from worldmodel.cores.layers import Affine, Map, random_weights
+from worldmodel.cores.layers import Affine, Map, random_weights, time_constants
 
 InputForm = Literal["convex", "clipped", "normalised", "linear", "autonomous"]
 
@@ -83,6 +83,11 @@ class SimplexCore(Core):
         if self.settings.input == "autonomous":  # the only way in for a recurrence with no input
             return self.start(inputs).tanh().unflatten(-1, (-1, self.width))
         return inputs.new_zeros(*inputs.shape[:2], self.settings.memory, self.width)
+
+    @torch.no_grad()
+    def prolong(self, steps: int) -> None:
+        if self.settings.input == "convex":  # the additive forms forget nothing
+            self.input.weight[:, -1, : self.width // 2] -= time_constants(self.width // 2, steps)
 
     def bind_coefficients(self) -> Callable[[Tensor, Tensor], Tensor]:
         """`(drive, buffer)` to `α`: `(E, B or 1, memory, width or 1)`. Fixed ones read neither."""

@@ -41,8 +41,11 @@ class _Step(nn.Module):
         now = torch.where(given, seen, self._observation(expected, before))
         history = edge.fill(self._corrected(expected, before, seen), age)
         cold = edge.dynamics.start(torch.where(given, history, expected.history[0]))
+        anew = (
+            first if edge.network.feedback else given
+        )  # without feedback, a reading sets the state
         rows = torch.where(
-            first, edge.to_rows(cold), edge.to_rows(cold._replace(core=expected.core))
+            anew, edge.to_rows(cold), edge.to_rows(cold._replace(core=expected.core))
         )
 
         action = edge.normalise_inputs(inputs.get("action", age[:, :0]), inputs.get("disturbances"))

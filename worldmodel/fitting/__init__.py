@@ -2,6 +2,7 @@
 
 from worldmodel.fitting.checkpoint import fingerprint
 from worldmodel.fitting.effort import resolve
+from worldmodel.fitting.memory import Memory, choose_memory
 from worldmodel.fitting.soap import Soap
 
-__all__ = ["Soap", "fingerprint", "resolve"]
+__all__ = ["Memory", "Soap", "choose_memory", "fingerprint", "resolve"]

@@ -99,7 +99,14 @@ class Checkpoint:
 def fingerprint(rollouts: Rollouts) -> str:
     """A hash of all that a fit reads."""
     digest = hashlib.sha256()
-    for name in ("lengths", "flat_observations", "flat_inputs", "flat_rewards", "terminated"):
+    for name in (
+        "lengths",
+        "flat_observations",
+        "flat_missing",
+        "flat_inputs",
+        "flat_rewards",
+        "terminated",
+    ):
         if (array := getattr(rollouts, name)) is not None:
             digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

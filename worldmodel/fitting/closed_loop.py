@@ -8,6 +8,7 @@ from worldmodel.common.randomness import torch_generator
 from worldmodel.fitting.dataset import Dataset, Windows, stretch
 from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.losses import calibration, density_loss, log_error, outcome_loss
+from worldmodel.fitting.missing import impute
 from worldmodel.fitting.trainer import Objective
 from worldmodel.model.network import Dynamics, Network, State, time_major
 from worldmodel.model.preprocessor import Preprocessor
@@ -24,6 +25,9 @@ class ClosedLoop(Objective):
     The windows come from streams that walk along the episodes and carry the core's state from one
     update to the next. The core therefore trains on the states that long use gives it, without
     the cost of a long warm-up. Now and then a stream jumps elsewhere and starts cold.
+
+    If the core has to carry `memory` steps, the real part of a window spans them, so that the
+    observation, the reward and the termination all teach it what to keep.
     """
 
     def __init__(
@@ -33,6 +37,7 @@ class ClosedLoop(Objective):
         dataset: Dataset,
         settings: FitSettings,
         rng: np.random.Generator,
+        memory: int = 0,
     ) -> None:
         self.network, self.preprocessor, self.dataset, self.rng = (
             network,
@@ -43,6 +48,9 @@ class ClosedLoop(Objective):
         length, batch, context = dataset.usual_length(), settings.batch, settings.context
         self.batch, self.context = batch, min(context, max(length // 4, 1))
         self.horizon = min(settings.horizon, length - self.context + 1)
+        self.length = length
+        self.memory = memory if memory > preprocessor.lags else 0
+        self.context = max(self.context, min(2 * self.memory, length))
         self.positions = rng.integers(dataset.steps, size=batch * _STREAMS_PER_ROW)
         self.ages = np.zeros_like(self.positions)
         with torch.no_grad():
@@ -54,24 +62,26 @@ class ClosedLoop(Objective):
         self.warm_up = min(
             preprocessor.lags + 2 * context, max(length // 4, preprocessor.lags + 1), length
         )
-        pool = rng.integers(dataset.steps, size=100 * _VALIDATION_WINDOWS)
-        held = np.concatenate(
-            [pool[own][:_VALIDATION_WINDOWS] for own in dataset.validates_on(pool)]
-        )
-        back = self.warm_up - 1 + rng.integers(self.horizon, size=len(held))
-        first = held - np.minimum(back, dataset.age(held))
-        self.validation = dataset.windows(
-            preprocessor, first, self.warm_up + self.horizon - 1, 0 * first
-        )
+        held = dataset.held_out(_VALIDATION_WINDOWS, rng)
+        back = max(self.warm_up - 1, self.memory) + rng.integers(self.horizon, size=len(held))
+        self.checked = held - np.minimum(back, dataset.age(held))
+        self.validation = self._validation()
+
+    def _validation(self) -> Windows:
+        length = max(self.warm_up - 1, 2 * self.memory) + self.horizon
+        length = min(length, int(self.dataset.rollouts.lengths.max()))
+        return self.dataset.windows(self.preprocessor, self.checked, length, 0 * self.checked)
 
     def state(self) -> list[Tensor]:
         return [torch.from_numpy(self.positions), torch.from_numpy(self.ages), self.carried]
 
     def loss(self, progress: float) -> Tensor:
         self.network.core.adapt()
-        horizon = round(self.horizon ** min(1.0, 1.2 * progress))
+        least = min(self.dataset.gap, self.horizon)  # a run has to reach the next reading
+        horizon = round(least * (self.horizon / least) ** min(1.0, 1.2 * progress))
         short = self.rng.random() < 0.15  # so that a closed loop sometimes follows a cold start
         context = int(self.rng.integers(self.context)) + 1 if short else self.context
+        horizon = min(horizon, self.length - context + 1)
         rows = self.rng.choice(len(self.positions), self.batch, replace=False)
         ages = self.ages[rows]
         windows = self.dataset.windows(
@@ -97,13 +107,17 @@ class ClosedLoop(Objective):
         change, moves = time_major(seen.change), self.network.moves
         errors = trace.mean - change
         groups = _split(weights, time_major(warm))
-        loss = log_error(errors.unsqueeze(2), groups.unsqueeze(-1), moves)
-        loss = loss + density_loss(dynamics, trace, change, weights)
-        outcomes = self.dataset.outcomes(self.preprocessor, windows.steps[:, :context].T.ravel())
-        loss = loss + outcome_loss(dynamics, trace, change, *outcomes, weights)
+        steps = windows.steps[:, :context].T.ravel()
+        measured = self._mask(steps[:, None], both=True)
+        loss = log_error(errors.unsqueeze(2), groups.unsqueeze(-1), moves, measured)
+        loss = loss + density_loss(dynamics, trace, change, weights, self._mask(steps, both=True))
+        outcomes = self.dataset.outcomes(self.preprocessor, steps)
+        weights = weights * self._recalled(ages[:, None] + np.arange(context), steps)
+        loss = loss + outcome_loss(dynamics, trace, change, *outcomes, weights, self.memory > 0)
         if horizon > 1:
             drift = self._drift(dynamics, windows, context, trace, states[-1])
-            loss = loss + log_error(drift, _split(usable[..., context:], warm[:, -1:]), moves)
+            groups = _split(usable[..., context:], warm[:, -1:])
+            loss = loss + log_error(drift, groups, moves, self._mask(windows.steps[:, context:]))
 
         squares = errors.detach().square() @ moves
         surprising = squares > 9 * squares.mean(1, keepdim=True)
@@ -113,6 +127,9 @@ class ClosedLoop(Objective):
         )
 
     def score(self) -> Tensor:
+        if self.dataset.missing is not None:
+            impute(self.network, self.preprocessor, self.dataset)
+            self.validation = self._validation()
         windows, context, moves = self.validation, self.warm_up, self.network.moves
         dynamics = Dynamics(self.network)
         usable = self.preprocessor.floats(self.dataset.validates_on(windows.steps) & windows.valid)
@@ -121,15 +138,32 @@ class ClosedLoop(Objective):
             np.arange(usable.shape[-1]) >= self.preprocessor.lags
         )
         weights, change = settled.mT.flatten(1), time_major(windows.sequences.change)
-        score = log_error((trace.mean - change).unsqueeze(2), weights[:, None, :, None], moves)
+        steps, errors = windows.steps.T.ravel(), (trace.mean - change).unsqueeze(2)
+        score = log_error(
+            errors, weights[:, None, :, None], moves, self._mask(steps[:, None], True)
+        )
         rows = weights.argsort(dim=1, descending=True, stable=True)[:, :_DENSITY_CHECK_STEPS]
         rows = rows[:, : max(int((weights > 0).sum(1).max()), 1)]
         own = trace.own_rows(rows), change[rows], weights.gather(1, rows)
-        score = score + calibration(dynamics, *own)[0]
+        measured = self._mask(steps, both=True)
+        score = score + calibration(dynamics, *own, None if measured is None else measured[rows])[0]
         if usable.shape[-1] > context:
             drift = self._drift(dynamics, windows, context, trace, states[context])
-            score = score + 2 * log_error(drift, usable[:, None, :, context:], moves)
+            measured = self._mask(windows.steps[:, context:])
+            score = score + 2 * log_error(drift, usable[:, None, :, context:], moves, measured)
+        if self.memory:  # otherwise the outcomes' own stage can learn them, whatever the core holds
+            weights = weights * self._recalled(np.indices(windows.steps.shape)[1], steps)
+            outcomes = self.dataset.outcomes(self.preprocessor, steps)
+            score = score + outcome_loss(dynamics, trace, change, *outcomes, weights, even=True)
         return score / 4
+
+    def _mask(self, steps: np.ndarray, both: bool = False) -> Tensor | None:
+        return self.dataset.mask(self.preprocessor, steps, both)
+
+    def _recalled(self, seen: np.ndarray, steps: np.ndarray) -> Tensor:
+        """Which `(T·B,)` steps have all the past that matters, if the core has `seen` `(B, T)`."""
+        needed = np.minimum(self.memory, self.dataset.age(steps))
+        return self.preprocessor.floats(seen.T.ravel() >= needed)
 
     def _drift(
         self, dynamics: Dynamics, windows: Windows, context: int, trace: Trace, core: Tensor
@@ -149,7 +183,9 @@ class ClosedLoop(Objective):
         self.carried[:, rows] = core.nan_to_num(0, 0, 0)
         end = dataset.ends[dataset.episode(self.positions[rows])]
         position = np.minimum(self.positions[rows] + steps, end)
-        jumps = self.rng.random(len(rows)) < steps / stretch(self.preprocessor.lags)
+        jumps = self.rng.random(len(rows)) < steps / stretch(
+            max(self.preprocessor.lags, self.memory)
+        )
         elsewhere = self.rng.integers(dataset.steps, size=len(rows))
         self.positions[rows] = np.where(jumps, elsewhere, position % dataset.steps)
         self.ages[rows] = np.where(jumps | (position == end), 0, self.ages[rows] + steps)

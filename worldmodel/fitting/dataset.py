@@ -9,6 +9,7 @@ from worldmodel.data.rollouts import Rollouts
 from worldmodel.model.preprocessor import Array, Preprocessor, Sequences
 
 _FEW_EVENTS = 30
+_SPARSE = 0.3
 
 
 def stretch(lags: int) -> int:
@@ -40,6 +41,18 @@ class Dataset:
 
     def __init__(self, rollouts: Rollouts, members: int, holdout: float) -> None:
         self.rollouts = rollouts
+        self.observations = rollouts.flat_observations
+        """The rollouts', in which `fill` may have replaced those that were not measured."""
+        self.missing = rollouts.flat_missing
+        if self.missing is not None and not self.missing.any():
+            self.missing = None
+        share = (
+            np.zeros(self.observations.shape[1]) if self.missing is None else self.missing.mean(0)
+        )
+        self.sparse = share * (share >= share[:, None]).sum(1) > _SPARSE
+        """Columns with so many gaps that skipping the steps that they touch would leave too few."""
+        self.gap = round(1 / (1 - share[share < 1].max(initial=0)))
+        """The steps from one reading to the next, on average, in the sparsest column."""
         self._sent: dict[device, _Data] = {}
         self.steps = rollouts.steps
         self.values = self.steps * rollouts.flat_observations.shape[1]
@@ -76,7 +89,24 @@ class Dataset:
     def raw(self, first: np.ndarray, length: int, before: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Observations and actions from `before` steps ahead of each `first` step `(B,)`."""
         seen, taken = self._rows(first, length, before)
-        return self.rollouts.flat_observations[seen], self.rollouts.flat_inputs[taken]
+        return self.observations[seen], self.rollouts.flat_inputs[taken]
+
+    def measured(self, steps: np.ndarray, both: bool = False) -> np.ndarray:
+        """`(*steps.shape, D)`: which columns were measured after each step, or at `both` its ends."""
+        if self.missing is None:
+            return np.ones((*steps.shape, self.observations.shape[1]), bool)
+        rows = steps + self.episode(steps)
+        return ~(self.missing[rows + 1] | (self.missing[rows] & both))
+
+    def mask(
+        self, preprocessor: Preprocessor, steps: np.ndarray, both: bool = False
+    ) -> Tensor | None:
+        """`measured`, for a loss. None if everything was."""
+        return None if self.missing is None else preprocessor.floats(self.measured(steps, both))
+
+    def fill(self, observations: np.ndarray) -> None:
+        self.observations = observations
+        self._sent.clear()
 
     def _rows(self, first: np.ndarray, length: int, before: int) -> tuple[np.ndarray, np.ndarray]:
         episode = self.episode(first)[:, None]
@@ -85,10 +115,10 @@ class Dataset:
         return rows + episode, np.minimum(rows[:, :-1], end - 1)
 
     def _resident(self, preprocessor: Preprocessor) -> _Data:
-        """The data, which is sent to the frame's device only once."""
+        """The data, which is sent to the device only once."""
         if preprocessor.device not in self._sent:
             data = self.rollouts
-            arrays = data.flat_observations, data.flat_inputs, data.flat_rewards, self.terminal
+            arrays = self.observations, data.flat_inputs, data.flat_rewards, self.terminal
             self._sent[preprocessor.device] = _Data(
                 *(a if a is None else preprocessor.resident(a) for a in arrays)
             )
@@ -103,9 +133,18 @@ class Dataset:
             self._rows(first, length, preprocessor.lags),
         )
         sequences = preprocessor.sequences(data.observations[seen], data.actions[taken], age)
+        return Windows(sequences, *self.following(first, length))
+
+    def following(self, first: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """`Windows.steps` and `Windows.valid`."""
         steps = first[:, None] + np.arange(length)
         end = self.ends[self.episode(first)][:, None]
-        return Windows(sequences, np.minimum(steps, end - 1), steps < end)
+        return np.minimum(steps, end - 1), steps < end
+
+    def held_out(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """About `count` random steps that each member validates on, one member after another."""
+        pool = rng.integers(self.steps, size=100 * count)
+        return np.concatenate([pool[own][:count] for own in self.validates_on(pool)])
 
     def outcomes(
         self, preprocessor: Preprocessor, steps: np.ndarray

@@ -38,11 +38,18 @@ EFFORTS = {
 }
 """For 10,000 steps of data. The updates scale with the square root of the steps."""
 
+PARALLEL_EFFORTS = {
+    "quick": FitSettings(updates=600, horizon=128, batch=16),
+    "normal": FitSettings(updates=2400, horizon=256, batch=12),
+    "thorough": FitSettings(updates=6000, horizon=256, batch=24),
+}
+"""The same for the router without feedback, which trains in parallel over time."""
+
 _LONGEST = 256
 
 
 def resolve(
-    effort: str, steps: int, overrides: dict[str, Any], slow_time: int = 0
+    effort: str, steps: int, overrides: dict[str, Any], slow_time: int = 0, parallel: bool = False
 ) -> tuple[FitSettings, Architecture]:
     """The settings for `steps` of data at an effort, with the user's own on top.
 
@@ -54,7 +61,7 @@ def resolve(
     )
     for name in overrides:
         require_choice("A setting of fit", name, sorted(training | shape))
-    usual = EFFORTS[effort]
+    usual = (PARALLEL_EFFORTS if parallel else EFFORTS)[effort]
     longer = 1 if "horizon" in overrides else max(min(slow_time, _LONGEST) / usual.horizon, 1)
     updates = usual.updates * np.clip(np.sqrt(steps / 10_000), 0.3, 2) / longer ** (1 / 3)
     settings: dict[str, Any] = {"updates": round(updates), "horizon": round(longer * usual.horizon)}

@@ -10,25 +10,29 @@ import numpy as np
 from worldmodel.common import storage
 from worldmodel.common.devices import Device, require_device, threads_for
 from worldmodel.common.errors import InputError
+from worldmodel.common.notices import warn
 from worldmodel.common.settings import require_count
 from worldmodel.common.storage import PathLike
-from worldmodel.cores import CoreSettings, core_settings
+from worldmodel.cores import CoreSettings, Router, core_settings
 from worldmodel.data.rollouts import Rollouts
+from worldmodel.data.spaces import require_few_columns
+from worldmodel.fitting.calibration import calibrate
 from worldmodel.fitting.checkpoint import Checkpoint, fingerprint
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.effort import resolve
 from worldmodel.fitting.initial import begin
-from worldmodel.fitting.lags import choose_lags
-from worldmodel.fitting.measure import measure_scales, slow_time
+from worldmodel.fitting.measure import measure_scales
+from worldmodel.fitting.memory import memory_of
 from worldmodel.fitting.monitor import monitor
 from worldmodel.fitting.stages import train
+from worldmodel.fitting.suitability import check_suitability
 from worldmodel.fitting.warm_start import carry_over, require_updatable, with_replay
 from worldmodel.model.model import WorldModel
+from worldmodel.model.network import Architecture, Network
+from worldmodel.model.preprocessor import Preprocessor
 from worldmodel.model.starts import Starts
 
-MAX_COLUMNS = 1024
-"""The weights, and the time for an update, grow with the square of the columns."""
-
+_ROTATIONS = Router(width=24, branches=1, s=0.999)
 _START_STEPS = 8192
 _FIRST_OBSERVATIONS = 1024
 _LONGEST_DEFAULT_EPISODE = 1000
@@ -53,7 +57,7 @@ def fit(
     Args:
         rollouts: Episodes of any lengths.
         core: "simplex", "router", "gru", "companion", "moe", "none", or a core's settings. None
-            takes "simplex", or the warm start's.
+            takes the warm start's, or "simplex", or without feedback "router".
         effort: "quick", "normal" or "thorough".
         seed: The same seed and thread count give the same model.
         warm_start: An earlier model of the same system, which is left unchanged. The fit takes
@@ -71,20 +75,21 @@ def fit(
         require_count("seed", seed, 0)
     if warm_start is not None and not isinstance(warm_start, WorldModel):
         raise InputError(f"warm_start must be a WorldModel, not {type(warm_start).__name__}.")
-    if (columns := rollouts.observation_codec.size + rollouts.flat_inputs.shape[1]) > MAX_COLUMNS:
-        raise InputError(
-            f"The observation and the inputs have {columns:,} columns, and fit takes at most "
-            f"{MAX_COLUMNS:,}. Leave some out, or reduce them, for instance by PCA."
-        )
-    if core is None:
-        core = warm_start.core if warm_start else "simplex"
-    core, device, given = core_settings(core), require_device(device), rollouts
+    require_few_columns(rollouts.observation_codec, rollouts.action_codec, rollouts.disturbance_codec)
+    feedback = settings.get("feedback", warm_start.network.feedback if warm_start else True)
+    core, device, given = _core(core, feedback, warm_start), require_device(device), rollouts
     if warm_start:
         require_updatable(warm_start, rollouts, core, settings)
         rollouts = with_replay(rollouts, warm_start)
-    slow = slow_time(rollouts)
-    training, architecture = resolve(effort, rollouts.steps, settings, slow)
+    training, architecture = resolve(effort, rollouts.steps, settings)
     architecture = warm_start.architecture if warm_start else architecture
+    dataset = Dataset(rollouts, architecture.members, training.holdout)
+    scales = measure_scales(dataset)
+    memory = memory_of(dataset, scales)
+    if architecture.lags is None:
+        architecture = replace(architecture, lags=memory.lags)
+    slow, parallel = max(memory.horizon, 2 * dataset.gap), isinstance(core, Router) and not feedback
+    training = resolve(effort, rollouts.steps, settings, slow, parallel)[0]
     fixed = asdict(training) | asdict(architecture)
     fixed |= {"core": repr(core), "seed": seed, "data": checkpoint and fingerprint(given)}
     fixed["warm_start"] = warm_start is not None
@@ -94,16 +99,37 @@ def fit(
     with lock, threads_for(architecture.members * training.batch):
         state = Checkpoint(checkpoint, resume, fixed, budget)
         rng = np.random.default_rng(state.seed)
-        dataset = Dataset(rollouts, architecture.members, training.holdout)
-        scales = measure_scales(dataset)
-        if architecture.lags is None:
-            architecture = replace(architecture, lags=choose_lags(dataset, scales, rng))
-        carried = warm_start and carry_over(warm_start, dataset, scales, rng)
-        preprocessor, network = carried or begin(dataset, scales, core, architecture, slow, rng)
-        preprocessor, network = replace(preprocessor, device=device), network.to(device)
+        start = warm_start and carry_over(warm_start, dataset, scales, rng)
+        start = start or begin(
+            dataset, scales, core, architecture, memory.horizon, rng, memory.steps
+        )
+        preprocessor, network = replace(start[0], device=device), start[1].to(device)
         shown = partial(monitor, progress=progress, log_dir=log_dir)
-        train(network, preprocessor, dataset, training, state, shown)
+        train(network, preprocessor, dataset, training, memory.steps, state, shown)
+        model = assemble(dataset, core, architecture, preprocessor, network, rng, memory.steps)
+        if warm_start:  # its samples don't show how episodes begin, or how long they last
+            first = _some(np.r_[_first(given), warm_start.starts.first], rng)
+            model.starts = replace(model.starts, first=first)
+            model.episode_length = max(_episode_length(given), warm_start.episode_length)
+        model.calibration = calibrate(model, dataset, training, rng)
+        if not feedback:
+            brief: dict[str, Any] = {"members": 1, "holdout": training.holdout, "progress": False}
+            brief["updates"] = min(budget, resolve("quick", rollouts.steps, {}, slow)[0].updates)
+            check_suitability(model, dataset, partial(fit, rollouts, effort="quick", **brief), rng)
+    return model
 
+
+def assemble(
+    dataset: Dataset,
+    core: CoreSettings,
+    architecture: Architecture,
+    preprocessor: Preprocessor,
+    network: Network,
+    rng: np.random.Generator,
+    memory: int = 0,
+) -> WorldModel:
+    """A trained network as a model, with samples of data that needs `memory` steps of its past."""
+    rollouts = dataset.rollouts
     return WorldModel(
         observation_codec=rollouts.observation_codec,
         action_codec=rollouts.action_codec,
@@ -111,30 +137,44 @@ def fit(
         architecture=architecture,
         preprocessor=preprocessor,
         network=network,
-        starts=_sample_starts(dataset, preprocessor.lags, _first(given, warm_start), rng),
-        episode_length=max(_episode_length(given), warm_start.episode_length if warm_start else 0),
+        starts=_sample_starts(dataset, max(preprocessor.lags, memory), rng),
+        episode_length=_episode_length(rollouts),
         terminates=dataset.terminates,
         table=rollouts.table,
         disturbance_codec=rollouts.disturbance_codec,
     )
 
 
-def _sample_starts(
-    dataset: Dataset, lags: int, firsts: np.ndarray, rng: np.random.Generator
-) -> Starts:
+def _core(
+    core: str | CoreSettings | None, feedback: bool, warm_start: WorldModel | None
+) -> CoreSettings:
+    if core is None and warm_start:
+        return warm_start.core
+    if core in (None, "router") and not feedback:
+        return _ROTATIONS
+    core = core_settings("simplex" if core is None else core)
+    if isinstance(core, Router) and core.constraint == "construction" and not feedback:
+        unused = asdict(replace(core, width=Router.width, branches=Router.branches, s=Router.s))
+        if names := [name for name, value in unused.items() if value != getattr(Router, name)]:
+            warn(f"Without feedback the router has only width, branches and s, and no {names[0]}.")
+    return core
+
+
+def _sample_starts(dataset: Dataset, lags: int, rng: np.random.Generator) -> Starts:
     first, length = dataset.tiles(lags, _START_STEPS, rng, notable=16)
     offsets, age = np.arange(length), dataset.age(first)[:, None]
     real = first[:, None] + offsets < dataset.ends[dataset.episode(first)][:, None]
     usable = real & ((age == 0) | (offsets >= min(lags + 4 * (lags > 0), length - 1)))
-    return Starts(
-        *dataset.raw(first, length), usable, rng.permutation(firsts)[:_FIRST_OBSERVATIONS]
-    )
+    return Starts(*dataset.raw(first, length), usable, _some(_first(dataset.rollouts), rng))
 
 
-def _first(rollouts: Rollouts, warm_start: WorldModel | None) -> np.ndarray:
+def _first(rollouts: Rollouts) -> np.ndarray:
     """The observations that began an episode."""
-    first = rollouts.flat_observations[rollouts.starts + np.arange(len(rollouts))]
-    return np.r_[first, warm_start.starts.first] if warm_start else first
+    return rollouts.flat_observations[rollouts.starts + np.arange(len(rollouts))]
+
+
+def _some(observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return rng.permutation(observations)[:_FIRST_OBSERVATIONS]
 
 
 def _episode_length(rollouts: Rollouts) -> int:

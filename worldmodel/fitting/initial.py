@@ -1,11 +1,14 @@
 """The network that training starts from, set up by least squares."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from worldmodel.common.errors import InputError
 from worldmodel.common.randomness import torch_generator
 from worldmodel.cores import CoreSettings
+from worldmodel.cores.stack import INPUT_LIMIT, Stack
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.experts import Experts, fit_experts
 from worldmodel.fitting.linear import Rows, least_squares, sample_rows
@@ -16,7 +19,9 @@ from worldmodel.model.preprocessor import Preprocessor, history_size
 from worldmodel.model.scales import Scales
 
 _MAX_BACKCAST_ENTRIES = 10**8
-_LEAST_RESIDUAL = 1e-3
+_LEAST_RESIDUAL, _LEAST_SCALE = 1e-7, 1e-3
+"""An exactly linear column gets corrections too small to spoil it, or no network would beat the
+linear model. Its density starts wider."""
 
 
 @torch.no_grad()
@@ -27,8 +32,12 @@ def begin(
     architecture: Architecture,
     slow_time: int,
     rng: np.random.Generator,
+    memory: int = 0,
 ) -> tuple[Preprocessor, Network]:
-    """A new network. Each member predicts as the linear model of its own training steps does."""
+    """A new network. Each member predicts as the linear model of its own training steps does.
+
+    `slow_time` and `memory` are a `Memory`'s horizon and steps.
+    """
     size, actions, lags = len(scales.centre), len(scales.action_centre), architecture.lags or 0
     edges = [history_size(size, actions, count) for count in range(lags + 1)]
     if lags * edges[-1] ** 2 > _MAX_BACKCAST_ENTRIES:
@@ -37,9 +46,19 @@ def begin(
     rows = sample_rows(dataset, scales, lags, rng, run=25 * smoothing)
     mean = rows.features.mean(0)
     covariance = (rows.features - mean).T @ (rows.features - mean) / len(rows.steps)
+    if not architecture.feedback:  # its predictions are bounded, with no box to hold them
+        codec = dataset.rollouts.observation_codec
+        low, high = np.minimum(scales.low, codec.low), np.maximum(scales.high, codec.high)
+        low[scales.low == 0] = 0
+        scales = replace(scales, low=low, high=high)
     preprocessor = Preprocessor(scales, _backcast(mean, covariance, edges))
     network = Network(preprocessor, core, architecture, torch_generator(rng))
     network.whitening[:] = preprocessor.floats(_whitening(covariance, edges))
+    if memory > lags:
+        network.core.prolong(memory)
+    if isinstance(network.core, Stack):
+        network.core.input_limit[:] = input_limit(dataset, scales)
+        return preprocessor, network
 
     trained = [own | ~own.any() for own in dataset.trains_on(rows.steps)]
     linear = np.stack(
@@ -60,8 +79,15 @@ def begin(
     if lags:
         lagged = _experts(rows, np.c_[present, shared], count)
         experts = lagged if lagged.log_scale < experts.log_scale - 0.25 else experts
-    _seat(network.density, experts, shared, network.residual)
+    _seat(network.density, experts, shared, network.residual.clamp(min=_LEAST_SCALE))
     return preprocessor, network
+
+
+def input_limit(dataset: Dataset, scales: Scales) -> torch.Tensor:
+    """Where each input of a `Stack` saturates."""
+    inputs = dataset.rollouts.flat_inputs
+    extremes = scales.normalise_actions(np.stack([inputs.min(0), inputs.max(0)]))
+    return torch.from_numpy(INPUT_LIMIT * np.abs(extremes).max(0)).float()
 
 
 def linear_error(network: Network, preprocessor: Preprocessor, rows: Rows) -> torch.Tensor:
@@ -101,7 +127,7 @@ def _backcast(mean: np.ndarray, covariance: np.ndarray, edges: list[int]) -> np.
 def _experts(rows: Rows, summary: np.ndarray, count: int) -> Experts:
     """Experts that read an affine `summary` of the features, as models of the features."""
     seen = rows.features @ summary[:-1] + summary[-1]
-    experts = fit_experts(seen, rows.change, count, _LEAST_RESIDUAL)
+    experts = fit_experts(seen, rows.change, count, _LEAST_SCALE)
     return experts._replace(weights=summary @ experts.weights)
 
 

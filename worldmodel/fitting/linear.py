@@ -10,7 +10,7 @@ from worldmodel.fitting.dataset import Dataset
 from worldmodel.model.preprocessor import history_size, stack_lags
 from worldmodel.model.scales import Scales
 
-_MAX_ROWS = 20_000
+MAX_ROWS = 20_000
 _MAX_VALUES = 8_000_000
 _PIECE_ROWS = 256
 
@@ -27,17 +27,26 @@ class Rows(NamedTuple):
 
 
 def sample_rows(
-    dataset: Dataset, scales: Scales, lags: int, rng: np.random.Generator, run: int = 25
+    dataset: Dataset,
+    scales: Scales,
+    lags: int,
+    rng: np.random.Generator,
+    run: int = 25,
+    most: int = MAX_ROWS,
 ) -> Rows:
-    """Steps that have `lags` steps before them: all, or a sample, in runs of `run` in a row."""
+    """Steps that have `lags` steps before them: all, or a sample, in runs of `run` in a row.
+
+    Steps that touch a missing reading are left out, unless its column is sparse.
+    """
+    run *= dataset.gap
     usable = np.maximum(dataset.rollouts.lengths - lags, 0)
     ends = np.cumsum(usable)
     if not ends[-1]:
         raise InputError(f"No episode is longer than lags={lags}. Use fewer lags.")
     size, actions = len(scales.centre), len(scales.action_centre)
     width = history_size(size, actions, lags) + actions
-    runs, most = -(-ends[-1] // run), min(_MAX_ROWS, max(_MAX_VALUES // width, 4 * width))
-    first = run * rng.choice(runs, min(runs, most // run), replace=False)
+    runs, most = -(-ends[-1] // run), min(most, max(_MAX_VALUES // width, 4 * width))
+    first = run * rng.choice(runs, min(runs, max(most // run, 1)), replace=False)
     picked = (first[:, None] + np.arange(run)).ravel()
     picked = picked[picked < ends[-1]]
     episode = np.searchsorted(ends, picked, side="right")
@@ -47,7 +56,41 @@ def sample_rows(
     for own in pieces(len(steps), _PIECE_ROWS):
         history, action, change = stack_lags(scales, lags, *dataset.raw(steps[own], 1, lags))
         features[own], changes[own] = np.c_[history[:, 0], action[:, 0]], change[:, 0]
-    return Rows(features, changes, steps)
+    rows = Rows(features, changes, steps)
+    if dataset.missing is None:
+        return rows
+    _bridge(dataset, rows, lags, rng)
+    whole = (dataset.measured(steps, both=True) | dataset.sparse).all(1)
+    return rows.take(whole) if whole.any() else rows
+
+
+def _bridge(dataset: Dataset, rows: Rows, lags: int, rng: np.random.Generator) -> None:
+    """Replace each sparse column's changes by draws from a linear model of its readings.
+
+    The change from one reading to the next is regressed on the features' sum in between. The
+    column's own past changes are blanked, since those would give the next reading away.
+    """
+    features, changes, steps = rows
+    size = changes.shape[1]
+    block = size + dataset.rollouts.flat_inputs.shape[1] + 1
+    sparse = np.flatnonzero(dataset.sparse)
+    features[:, (size + sparse[:, None] + block * np.arange(lags)).ravel()] = 0
+    after, breaks = (
+        dataset.measured(steps),
+        np.diff(steps + dataset.episode(steps), prepend=-2) != 1,
+    )
+    for column in sparse:
+        read = after[:, column]
+        first = np.flatnonzero(breaks | np.roll(read, 1))
+        counts = np.diff(first, append=len(steps))
+        whole = read[first + counts - 1] & ~breaks[first]
+        if whole.sum() < 2:
+            continue
+        x, y = (np.add.reduceat(part, first)[whole] for part in (features, changes[:, [column]]))
+        counts = counts[whole, None]
+        weights = least_squares(x / counts, y / counts)
+        noise = np.sqrt((np.square(y - np.c_[x, counts] @ weights) / counts).mean())
+        changes[:, column] = rng.normal((features @ weights[:-1] + weights[-1])[:, 0], noise)
 
 
 def least_squares(features: np.ndarray, targets: np.ndarray, smoothing: int = 1) -> np.ndarray:

@@ -22,30 +22,52 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum(-1) / weights.sum(-1).clamp(min=1e-12)
 
 
-def log_error(errors: Tensor, weights: Tensor, moves: Tensor, share: float = 0.03) -> Tensor:
+def log_error(
+    errors: Tensor,
+    weights: Tensor,
+    moves: Tensor,
+    measured: Tensor | None = None,
+    share: float = 0.03,
+) -> Tensor:
     """Half the log of the mean squared error up to each horizon, averaged over horizons.
 
     `errors` is `(E, B, H, D)` and `weights` `(E, G, B, H)`: each of G groups of rows has its own
     mean, so that one group's large errors don't hide another's small ones. A column counts for
     less once its error is below `share` of the other columns', or it would take all the effort.
+    Only errors that `measured` `(B, H, D)` marks with 1 count.
     """
-    counts = weights.sum(2).cumsum(2)  # (E, G, H)
-    squares = torch.einsum("egbh,ebhd->eghd", weights, errors.square()).cumsum(2)
-    mse = squares / counts.clamp(min=1).unsqueeze(-1) + _TINY
+    squares, counts = errors.square(), weights.sum(2).cumsum(2).unsqueeze(-1)  # (E, G, H, 1)
+    if measured is not None:
+        squares = squares * measured
+        counts = torch.einsum("egbh,bhd->eghd", weights, measured).cumsum(2)
+        moves = moves * (counts > 0)
+    mse = torch.einsum("egbh,ebhd->eghd", weights, squares).cumsum(2) / counts.clamp(min=1) + _TINY
     typical = weighted_mean(mse.detach().log(), moves).exp().unsqueeze(-1)
     logs = weighted_mean((mse + share * typical).log(), moves)
     return weighted_mean(logs.flatten(1), weights.sum(2).flatten(1)) / 2
 
 
-def density_loss(dynamics: Dynamics, trace: Trace, change: Tensor, weights: Tensor) -> Tensor:
-    """The negative log-density of `(N, D)` changes, under `(E, N)` weights."""
+def density_loss(
+    dynamics: Dynamics,
+    trace: Trace,
+    change: Tensor,
+    weights: Tensor,
+    measured: Tensor | None = None,
+) -> Tensor:
+    """The negative log-density of the `measured` ones of `(N, D)` changes, under `(E, N)` weights."""
     moves = dynamics.network.moves
-    nats = -dynamics.density(trace).log_density(change, moves)
+    nats = -dynamics.density(trace).log_density(
+        change, moves if measured is None else moves * measured
+    )
     return weighted_mean(nats, weights) / moves.sum().clamp(min=1)
 
 
 def calibration(
-    dynamics: Dynamics, trace: Trace, change: Tensor, weights: Tensor
+    dynamics: Dynamics,
+    trace: Trace,
+    change: Tensor,
+    weights: Tensor,
+    measured: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The least `density_loss` that widening all scales by one factor gives, and the factor's log.
 
@@ -56,7 +78,8 @@ def calibration(
     widenings, densities = moves.new_tensor(_WIDENINGS), []
     for rows in pieces(weights.shape[1], _PIECE_VALUES // len(moves)):
         mixture = dynamics.density(trace.rows(rows))
-        densities.append(mixture.log_density(change[:, rows], moves, widenings.view(-1, 1, 1, 1)))
+        counted = moves if measured is None else moves * measured[:, rows]
+        densities.append(mixture.log_density(change[:, rows], counted, widenings.view(-1, 1, 1, 1)))
     least, index = weighted_mean(-torch.cat(densities, -1), weights).min(0)
     return least / moves.sum().clamp(min=1), widenings[index]
 
@@ -68,21 +91,33 @@ def outcome_loss(
     rewards: Tensor | None,
     terminal: Tensor | None,
     weights: Tensor,
+    even: bool = False,
 ) -> Tensor:
-    """The error in `(N,)` normalised rewards and terminations. None leaves that part out."""
+    """The error in `(N,)` normalised rewards and terminations. None leaves that part out.
+
+    With `even`, the other terms count for less once they are below the final rewards' error. A
+    core that has yet to learn what to remember gets only a faint gradient, which they would drown.
+    """
     loss = weights.new_zeros(len(weights))
     if rewards is None and terminal is None:
         return loss
     predicted, logits, final = dynamics.outcome(trace, change)
+    floor = torch.zeros_like(loss)
+    if rewards is not None and terminal is not None:
+        # These steps are few, so they get a higher floor and, as a rule, less weight.
+        ending = weights * terminal
+        squares = weighted_mean((final - rewards).square(), ending)
+        loss = loss + (squares + 1e-3).log() / (2 if even else 8)
+        if even:
+            floor = squares.detach() * ending.sum(-1) / weights.sum(-1).clamp(min=1e-12)
     if rewards is not None:
         going = weights if terminal is None else weights * (1 - terminal)
-        loss = loss + (weighted_mean((predicted - rewards).square(), going) + 1e-6).log() / 2
-        if terminal is not None:  # these steps are few, so they get less weight and a higher floor
-            squares = weighted_mean((final - rewards).square(), weights * terminal)
-            loss = loss + (squares + 1e-3).log() / 8
+        loss = (
+            loss + (weighted_mean((predicted - rewards).square(), going) + floor + 1e-6).log() / 2
+        )
     if terminal is not None:
         nats = F.binary_cross_entropy_with_logits(
             logits, terminal.expand_as(logits), reduction="none"
         )
-        loss = loss + (weighted_mean(nats, weights) + 1e-5).log() / 2
+        loss = loss + (weighted_mean(nats, weights) + floor + 1e-5).log() / 2
     return loss

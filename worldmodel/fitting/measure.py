@@ -3,7 +3,6 @@
 import numpy as np
 
 from worldmodel.common.pieces import pieces
-from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.model.limits import find_limits
 from worldmodel.model.scales import Scales
@@ -12,7 +11,6 @@ BOX_MARGIN = 10
 """The output box reaches this many times the data's range beyond the data, on each side."""
 
 _CHUNK_VALUES = 2**16
-_SAMPLED_STEPS = 8192
 _MAX_PEAK = 50
 """No scale is below a column's peak over this, so a rare spike can't swamp the network."""
 
@@ -27,6 +25,9 @@ def measure_scales(dataset: Dataset) -> Scales:
     discrete = codec.integer.copy()
     for start, stop in codec.one_hot:
         discrete[start:stop] = True
+    # A quantity that lingers at zero and never crosses it, as a count does, is held above it.
+    lingers = (rollouts.flat_observations <= 0.02 * most).mean(0) >= 0.01
+    floor = np.where((least >= 0) & (most > 0) & lingers, 0, -np.inf)
     action_centre, action_spread, _, _ = _moments(rollouts.flat_inputs)
 
     last = dataset.ends + np.arange(len(rollouts))
@@ -38,7 +39,7 @@ def measure_scales(dataset: Dataset) -> Scales:
         centre=centre,
         spread=spread,
         change=change,
-        low=np.maximum(least - margin, np.minimum(codec.low, least)),
+        low=np.maximum(least - margin, np.maximum(floor, np.minimum(codec.low, least))),
         high=np.minimum(most + margin, np.maximum(codec.high, most)),
         discrete=discrete,
         action_centre=action_centre,
@@ -46,32 +47,6 @@ def measure_scales(dataset: Dataset) -> Scales:
         reward=reward,
         limits=find_limits(rollouts.flat_observations, last[rollouts.terminated]),
     )
-
-
-def slow_time(rollouts: Rollouts) -> int:
-    """For how many steps the typical column stays correlated, if noise masks its single steps.
-
-    It is 0 for data that moves smoothly, where short predictions show the dynamics well enough.
-    """
-    steps = np.arange(0, rollouts.steps, 1 + rollouts.steps // _SAMPLED_STEPS)
-    ends = np.cumsum(rollouts.lengths)
-    episode = np.searchsorted(ends, steps, side="right")
-    rows, room, data = steps + episode, ends[episode] - steps, rollouts.flat_observations
-    spans = 2 ** np.arange(10)
-    spans = spans[spans <= np.median(room)]
-    moved = np.array(
-        [
-            np.square(data[rows[room >= n] + n].astype(np.float64) - data[rows[room >= n]]).mean(0)
-            for n in spans
-        ]
-    )
-    if len(spans) < 3 or not moved[0].any():
-        return 0
-    # Noise adds the same to every span, whereas smooth motion grows with the span's square.
-    correlated = moved - moved[0] / 2 < data[rows].var(0, dtype=np.float64)
-    rough = moved[2] < 6 * moved[0]
-    times = (spans[:, None] * np.logical_and.accumulate(correlated)).max(0) * rough
-    return int(np.median(times[moved[0] > 0]))
 
 
 def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

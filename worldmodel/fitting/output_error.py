@@ -39,14 +39,14 @@ def draw_runs(
     scored = np.unique(np.geomspace(1, steps, 16).astype(int)) - 1
     observations, actions = dataset.raw(first, steps, lags)
     history = stack_lags(scales, lags, observations[:, : lags + 1], actions[:, :lags])[0]
-    at, end = first[:, None] + scored, dataset.ends[dataset.episode(first)][:, None]
-    counts = dataset.trains_on(np.minimum(at, end - 1)) & (at < end)
+    at, valid = (part[:, scored] for part in dataset.following(first, steps))
+    counts = dataset.trains_on(at) & valid
     return Runs(
         history[:, 0],
         scales.normalise_actions(actions[:, lags:]),
         scored,
         scales.normalise(observations[:, lags + 1 + scored]),
-        counts[..., None] & scales.moves,
+        counts[..., None] & dataset.measured(at) & scales.moves,
         scales.change / scales.spread,
     )
 

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from worldmodel.fitting.dataset import Dataset
-from worldmodel.fitting.losses import calibration, density_loss, outcome_loss
+from worldmodel.fitting.losses import calibration, density_loss, outcome_loss, weighted_mean
+from worldmodel.fitting.missing import impute
 from worldmodel.fitting.trainer import Objective
 from worldmodel.model.network import Dynamics, Network, time_major
 from worldmodel.model.preprocessor import Preprocessor
@@ -38,14 +39,23 @@ class Cache(NamedTuple):
 
 @torch.no_grad()
 def cache_traces(
-    network: Network, preprocessor: Preprocessor, dataset: Dataset, rng: np.random.Generator
+    network: Network,
+    preprocessor: Preprocessor,
+    dataset: Dataset,
+    rng: np.random.Generator,
+    memory: int = 0,
 ) -> Cache:
     """All the steps, or a sample of them with the notable ones added."""
+    impute(network, preprocessor, dataset)
     steps = min(_CACHED_STEPS, _CACHED_VALUES // network.features)
-    first, length = dataset.tiles(preprocessor.lags, steps, rng, notable=steps // 234)
-    windows = dataset.windows(preprocessor, first, length, 0 * first)
-    valid, traces, done = torch.from_numpy(windows.valid.T.flatten()).to(preprocessor.device), [], 0
-    for _, trace, _ in Dynamics(network).observe_in_pieces(windows.sequences):
+    first, length = dataset.tiles(max(preprocessor.lags, memory), steps, rng, notable=steps // 234)
+    windows = dataset.windows(
+        preprocessor, first, length, dataset.age(first) * (not network.feedback)
+    )
+    valid = torch.from_numpy(windows.valid.T.flatten()).to(preprocessor.device)
+    dynamics, traces, done = Dynamics(network), [], 0
+    pieces = (trace for _, trace, _ in dynamics.observe_in_pieces(windows.sequences))
+    for trace in pieces if network.feedback else [dynamics.free_run(windows.sequences)]:
         rows = trace.mean.shape[1]
         traces.append(trace.rows(valid[done : done + rows].nonzero()[:, 0]))
         done += rows
@@ -75,7 +85,18 @@ class DensityReadout(Objective):
         rows = np.argsort(~held, axis=1)[:, : max(held.sum(1).max(), 1)]
         self.held = cache.take(rows)
         self.held_weights = preprocessor.floats(np.take_along_axis(held, rows, 1))
-        self._revive()
+        if network.feedback:
+            self._revive()
+        else:
+            self._scale()
+
+    @torch.no_grad()
+    def _scale(self) -> None:
+        """Start from the size of the free runs' errors, which the first stage knew nothing of."""
+        errors = self.cache.change - self.cache.trace.mean
+        measured = self.preprocessor.floats(self.dataset.measured(self.cache.steps))
+        squares = weighted_mean(errors.square().mean(0).T, measured.T)
+        self.network.density.unit[:] = squares.sqrt().clamp(min=1e-6)
 
     @torch.no_grad()
     def _revive(self) -> None:
@@ -88,12 +109,13 @@ class DensityReadout(Objective):
         trace, change, _ = self.cache.take(np.arange(0, count, 1 + count // _CHECKED_STEPS))
         density, errors = Dynamics(self.network).density, change - trace.mean
         strays = density.sample(trace, torch.Generator().manual_seed(0)) - trace.mean
-        moves = self.network.moves
+        sparse = self.preprocessor.floats(self.dataset.sparse)
+        moves = self.network.moves * (1 - sparse)
         stray, error = ((x.square() @ moves).median(1).values for x in (strays, errors))
         favourites = density(trace).logits.softmax(1).mean(2).argmax(1).tolist()
         for member, favourite in enumerate(favourites):
             if favourite and stray[member] > _STRAY**2 * error[member]:
-                scale = errors[member].abs().quantile(0.75, 0)
+                scale = errors[member].abs().quantile(0.75, 0).lerp(self.network.residual, sparse)
                 self.network.density.revive(member, favourite, scale)
 
     def loss(self, progress: float) -> Tensor:
@@ -101,7 +123,8 @@ class DensityReadout(Objective):
             self.rng.integers(len(self.cache.steps), size=_BATCH)
         )
         weights = self.preprocessor.floats(self.dataset.trains_on(steps))
-        return density_loss(Dynamics(self.network), trace, change, weights).sum()
+        measured = self.dataset.mask(self.preprocessor, steps, self.network.feedback)
+        return density_loss(Dynamics(self.network), trace, change, weights, measured).sum()
 
     def score(self) -> Tensor:
         return self._calibration()[0]
@@ -112,8 +135,9 @@ class DensityReadout(Objective):
         self.network.density.widening += self._calibration()[1].view(-1, 1, 1)
 
     def _calibration(self) -> tuple[Tensor, Tensor]:
-        trace, change, _ = self.held
-        return calibration(Dynamics(self.network), trace, change, self.held_weights)
+        trace, change, steps = self.held
+        measured = self.dataset.mask(self.preprocessor, steps, self.network.feedback)
+        return calibration(Dynamics(self.network), trace, change, self.held_weights, measured)
 
 
 class OutcomeReadout(Objective):

@@ -12,6 +12,8 @@ from worldmodel.fitting.checkpoint import Checkpoint
 from worldmodel.fitting.closed_loop import ClosedLoop
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.effort import FitSettings
+from worldmodel.fitting.free_run import FreeRun
+from worldmodel.fitting.missing import impute
 from worldmodel.fitting.monitor import Report
 from worldmodel.fitting.readout import Cache, DensityReadout, OutcomeReadout, cache_traces
 from worldmodel.fitting.trainer import Trainer
@@ -26,22 +28,24 @@ def train(
     preprocessor: Preprocessor,
     dataset: Dataset,
     settings: FitSettings,
+    memory: int,
     checkpoint: Checkpoint,
     monitor: Callable[[str, int], AbstractContextManager[Report]],
 ) -> None:
-    """Run the stages that the checkpoint lacks."""
+    """Run the stages that the checkpoint lacks. The data needs `memory` steps of its past."""
 
     @lru_cache(maxsize=1)
     def traces(number: int) -> Cache:
         """What the dynamics of pass `number` make of the data, for both of its readouts."""
         rng = np.random.default_rng([checkpoint.seed, 2, number])
-        return cache_traces(network, preprocessor, dataset, rng)
+        return cache_traces(network, preprocessor, dataset, rng, memory)
 
     def prepare(name: str, updates: int, rng: np.random.Generator) -> Trainer:
         if name == "dynamics":
             network.density.widening.zero_()
             network.outcome.usual_bonus.fill_(dataset.terminal_bonus(preprocessor))
-            loop = ClosedLoop(network, preprocessor, dataset, settings, rng)
+            given = network, preprocessor, dataset, settings, rng
+            loop = ClosedLoop(*given, memory) if network.feedback else FreeRun(*given)
             return Trainer(network, loop, replace(settings, updates=updates))
         brief = replace(settings, updates=min(updates // 3 + 1, _READOUT_UPDATES))
         readout = DensityReadout if name == "density" else OutcomeReadout
@@ -61,6 +65,8 @@ def train(
             name, updates, np.random.default_rng([checkpoint.seed, 1, checkpoint.stage])
         )
         checkpoint.restore(network, trainer)
+        if name == "dynamics":
+            impute(network, preprocessor, dataset)
         with monitor(name, trainer.settings.updates) as report:
             while trainer.progress.done < trainer.progress.end:
                 loss, score = trainer.update()
@@ -70,4 +76,4 @@ def train(
         trainer.finish()
         checkpoint.stage += 1
         checkpoint.save(network)
-    network.eval()
+    impute(network.eval(), preprocessor, dataset)

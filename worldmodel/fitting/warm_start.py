@@ -10,9 +10,10 @@ import torch
 from worldmodel.common.errors import InputError
 from worldmodel.common.notices import warn
 from worldmodel.cores import CoreSettings
+from worldmodel.cores.stack import Stack
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.dataset import Dataset
-from worldmodel.fitting.initial import linear_error
+from worldmodel.fitting.initial import input_limit, linear_error
 from worldmodel.fitting.linear import sample_rows
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Architecture, Network
@@ -30,6 +31,7 @@ def require_updatable(
     had = {each.name: getattr(model.architecture, each.name) for each in fields(Architecture)}
     had |= {"core": model.core, "lags": model.preprocessor.lags, "rewards": model.has_rewards}
     had |= {"width": model.network.width, "components": len(model.network.density.prior)}
+    had["layers"] = len(model.network.core.layers) if isinstance(model.network.core, Stack) else 1
     given = settings | {"core": core, "rewards": rollouts.flat_rewards is not None}
     for role in ("observation", "action", "disturbance"):
         ours, theirs = (getattr(owner, f"{role}_codec") for owner in (model, rollouts))
@@ -84,7 +86,6 @@ def shared_steps(sample: Rollouts, rollouts: Rollouts) -> np.ndarray:
     return np.isin(_step_keys(sample), _step_keys(rollouts))
 
 
-@torch.no_grad()
 def carry_over(
     model: WorldModel, dataset: Dataset, scales: Scales, rng: np.random.Generator
 ) -> tuple[Preprocessor, Network] | None:
@@ -104,15 +105,19 @@ def carry_over(
     if old.rewards_vary:
         reward = np.r_[old.reward[:2], min(old.reward[2], reward[2]), max(old.reward[3], reward[3])]
     low, high = np.minimum(old.low, scales.low), np.maximum(old.high, scales.high)
+    low[scales.low == 0] = 0  # a floor, which the old samples have had their say in
     kept = replace(old, low=low, high=high, reward=reward, limits=scales.limits)
     preprocessor = Preprocessor(kept, model.preprocessor.backcast)
     network = copy.deepcopy(model.network).cpu()
     network.use(preprocessor)
+    if isinstance(network.core, Stack):
+        network.core.input_limit.clamp_(min=input_limit(dataset, kept))
+        return preprocessor, network
     # New data may need larger corrections. Change their unit, and leave the prediction as it is.
     rows = sample_rows(dataset, kept, preprocessor.lags, rng)
     residual = linear_error(network, preprocessor, rows).maximum(network.residual)
     for layer in (network.skip, network.out):
-        layer.weight.mul_(network.residual / residual)
+        layer.weight.detach().mul_(network.residual / residual)
     network.residual[:] = residual
     return preprocessor, network
 

@@ -47,6 +47,8 @@ class OnCircles(Dynamics):
         self._per_change = floats(scales.normalise_change(paired))
 
     def advance(self, history: Tensor, action: Tensor, change: Tensor) -> Tensor:
+        if not self.network.feedback:  # nothing feeds on the radius, and the bounds must hold
+            return super().advance(history, action, change)
         x = history[..., : self.network.size]
         free = torch.addcmul(self._centre, x, self._spread).addcmul(change, self._change)
         shrink = (free.square() @ self._partners + self._unpaired).rsqrt() - 1

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from worldmodel.cores.layers import Affine, Map, narrow_layer, without_bias
 from worldmodel.model.trace import Trace
 
-_MAX_LOG_SCALE = 2.5
+MAX_LOG_SCALE = 2.5
 _WIDE = 16
 """From this many columns on, a sample works out its own component alone."""
 
@@ -27,11 +27,13 @@ class Mixture(NamedTuple):
     log_scales: Tensor  # (E, K, D, N)
 
     def log_density(self, change: Tensor, moves: Tensor, widening: Tensor | None = None) -> Tensor:
-        """`(E, N)`, of `(..., N, D)` changes, over the columns that `moves` `(D,)` marks with 1.
+        """`(E, N)`, of `(..., N, D)` changes, over the columns that `moves` marks with 1.
 
+        `moves` is `(D,)`, or has the shape of `change`.
         With `widening` `(S, 1, 1, 1)`, each is added to all log-scales in turn: `(S, E, N)`.
         """
-        moves, count = moves.unsqueeze(1), moves.sum()
+        moves = torch.atleast_2d(moves).mT.unsqueeze(-3)
+        count = moves.sum(-2)
         z = (change.mT.contiguous().unsqueeze(-3) - self.means) * (-self.log_scales).exp()
         squares, volume = (z * z * moves).sum(2), (self.log_scales * moves).sum(2)
         if widening is not None:
@@ -40,7 +42,7 @@ class Mixture(NamedTuple):
         # The floor spares the processor subnormal numbers, which are very slow.
         peak = joint.detach().amax(-2)
         shares = (joint - peak.unsqueeze(-2)).clamp(min=-30).exp().sum(-2)
-        return shares.log() + (peak - count * (math.log(2 * math.pi) / 2))
+        return shares.log() + (peak - count.squeeze(-2) * (math.log(2 * math.pi) / 2))
 
 
 class DensityHead(nn.Module):
@@ -59,6 +61,7 @@ class DensityHead(nn.Module):
     widening: Tensor
     """`(E, 1, 1)`: added to every log-scale, to match the errors on held-out steps."""
     min_log_scale: Tensor
+    max_log_scale: Tensor
 
     def __init__(
         self,
@@ -78,6 +81,7 @@ class DensityHead(nn.Module):
         self.register_buffer("prior", torch.zeros(components))
         self.register_buffer("widening", torch.zeros(members, 1, 1))
         self.register_buffer("min_log_scale", torch.zeros(size), persistent=False)
+        self.register_buffer("max_log_scale", torch.full((size,), MAX_LOG_SCALE), persistent=False)
 
     @torch.no_grad()
     def revive(self, member: int, favourite: int, scale: Tensor) -> None:
@@ -91,7 +95,7 @@ class DensityHead(nn.Module):
     @property
     def span(self) -> Tensor:
         """`(D,)`: the range of the log-scales."""
-        return _MAX_LOG_SCALE - self.min_log_scale
+        return self.max_log_scale - self.min_log_scale
 
     def raw(self, scales: Tensor) -> Tensor:
         """The inputs `(..., D)` of the sigmoid that give these scales."""

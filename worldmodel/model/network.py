@@ -14,11 +14,13 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from worldmodel.common.errors import InputError
 from worldmodel.common.settings import Settings
-from worldmodel.cores import CoreSettings
+from worldmodel.cores import CoreSettings, Router
 from worldmodel.cores.base import scan
 from worldmodel.cores.layers import Affine, Map, narrow_layer, without_bias
-from worldmodel.model.density import Density, DensityHead
+from worldmodel.cores.stack import Stack, Units
+from worldmodel.model.density import MAX_LOG_SCALE, Density, DensityHead
 from worldmodel.model.outcome import Outcome, OutcomeHead
 from worldmodel.model.preprocessor import Preprocessor, Sequences, history_size
 from worldmodel.model.trace import Trace, own_rows
@@ -44,6 +46,17 @@ class Architecture(Settings):
     """How many past steps the encoder and the linear model read. None chooses from the data."""
     bypass: bool = True
     """False makes the mean prediction read the core alone, which isolates it for study."""
+    feedback: bool = True
+    """False never feeds a prediction back: the context sets the state, and the inputs drive it."""
+    layers: Annotated[int, Field(ge=1, le=16)] | None = None
+    """How many cores are stacked, without feedback. None takes 4 routers, or 2 other cores."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.feedback and self.layers not in (None, 1):
+            raise InputError("Only a model without feedback has layers. Add feedback=False.")
+        if not self.feedback and (self.components not in (None, 1) or not self.bypass):
+            raise InputError("components and bypass need feedback. Leave them out.")
 
 
 class State(NamedTuple):
@@ -90,7 +103,11 @@ class Step(NamedTuple):
 
 
 class Network(nn.Module):
-    """The weights. The expected change is a linear model's plus a learned correction."""
+    """The weights. The expected change is a linear model's plus a learned correction.
+
+    Without feedback the core is a `Stack`, which predicts the observation itself. The encoder and
+    the hidden layer then only turn a context into its state.
+    """
 
     linear: Tensor
     """`(E, features + 1, D)`: the least-squares model, with its bias last."""
@@ -116,21 +133,28 @@ class Network(nn.Module):
         self.members, self.lags, self.bypass = members, preprocessor.lags, architecture.bypass
         self.size, actions = len(scales.centre), len(scales.action_centre)
         self.action_size = actions
+        self.feedback = architecture.feedback
         width = architecture.width or min(max(16 * round((self.size + actions) / 4), 48), 128)
         features = history_size(self.size, actions, preprocessor.lags) + actions
         self.width, self.features = width, features
-        latent = core.width + width * self.bypass
-        components = architecture.components or min(max(768 // self.size, 1), 6)
-
         self.encoder = Affine(members, features, width, generator)
-        self.skip = Affine(members, features, self.size, generator, gain=0)
-        self.core = core.build(width, members, generator)
-        self.hidden = Affine(members, latent, 2 * width, generator)
-        self.out = Affine(members, width, self.size, generator, gain=0)
-        self.density = DensityHead(
-            members, (features, latent, self.size), width, components, generator
-        )
-        self.outcome = OutcomeHead(members, features + core.width + 2 * self.size, width, generator)
+        if self.feedback:
+            latent = core.width + width * self.bypass
+            components = architecture.components or min(max(768 // self.size, 1), 6)
+            self.skip = Affine(members, features, self.size, generator, gain=0)
+            self.core = core.build(width, members, generator)
+            self.hidden = Affine(members, latent, 2 * width, generator)
+            self.out = Affine(members, width, self.size, generator, gain=0)
+        else:
+            layers = architecture.layers or (4 if isinstance(core, Router) else 2)
+            sizes = actions, -(-width // 3), self.size
+            self.core = Stack(core, layers, sizes, members, generator)
+            latent, components, state = self.core.width, 1, len(self.core.start_limits)
+            self.hidden = Affine(members, features + width, state, generator, gain=0.1)
+        sizes = features, latent, self.size
+        self.density = DensityHead(members, sizes, width, components, generator)
+        read = features + self.core.width + 2 * self.size
+        self.outcome = OutcomeHead(members, read, width, generator)
 
         self.register_buffer("linear", torch.zeros(members, features + 1, self.size))
         self.register_buffer("whitening", torch.eye(features))
@@ -151,6 +175,13 @@ class Network(nn.Module):
         # A category's density is a narrow bump, since a spike would make the likelihood infinite.
         floor = np.where(scales.discrete & scales.moves, 0.02, 1e-6)
         self.density.min_log_scale.copy_(torch.from_numpy(np.log(floor)))
+        if isinstance(self.core, Stack):
+            self.core.units = Units(
+                scales.centre, scales.spread, scales.moves, scales.action_spread
+            )
+            # A free run may err by a column's whole spread, which is many steps' change.
+            reach = (1 / self.step_size).nan_to_num(posinf=1).clamp(min=1)
+            self.density.max_log_scale.copy_(MAX_LOG_SCALE + reach.log())
 
 
 class Dynamics:
@@ -164,22 +195,30 @@ class Dynamics:
         self.drive, self.recur = network.core.bind()
         self._hidden = narrow_layer(*without_bias(network.hidden.weight))
         self._encoder = network.encoder.bind(network.whitening)
+        self._inverse_step = (1 / network.step_size).nan_to_num(posinf=0)
+        if not network.feedback:
+            return
         skip, skip_bias = without_bias(network.skip.weight * (network.residual * network.bypass))
         out, out_bias = without_bias(network.out.weight * network.residual)
         linear, bias = without_bias(network.linear)
         self._linear = narrow_layer(linear + network.whitening @ skip, bias + skip_bias + out_bias)
         self._out = out.mT.contiguous()
-        self._inverse_step = (1 / network.step_size).nan_to_num(posinf=0)
 
     def encode(self, features: Tensor) -> Tensor:
         """The core's input `u`."""
-        return F.silu(self._encoder(features))
+        if self.network.feedback:
+            return F.silu(self._encoder(features))
+        return features[..., features.shape[-1] - self.network.action_size :]
 
     def start(self, history: Tensor) -> State:
         """The state at a `(B, history size)` history, with nothing known before it."""
-        history = history.expand(self.network.members, -1, -1)
-        inputs = self.encode(F.pad(history, (0, self.network.action_size)))
-        return State(history, self.network.core.initial(inputs))
+        network = self.network
+        history = history.expand(network.members, -1, -1)
+        features = F.pad(history, (0, network.action_size))
+        if not isinstance(network.core, Stack):
+            return State(history, network.core.initial(self.encode(features)))
+        seen = torch.cat([features @ network.whitening, F.silu(self._encoder(features))], -1)
+        return State(history, network.core.confine(self._hidden(seen).mT))
 
     def predict(self, state: State, action: Tensor) -> tuple[Trace, Tensor]:
         """One step under `(E, B, A)` actions: its trace, and the core's next state."""
@@ -205,10 +244,15 @@ class Dynamics:
         seen = (x.nan_to_num() - state.history[..., : network.size]) * self._inverse_step
         history, core = self.step(state, action, lambda t: t.mean.mean(0).where(missing, seen))[0]
         predicted, lags = history.tensor_split([network.size], -1)
-        return State(torch.cat([predicted.where(missing, x), lags], -1), core)
+        history = torch.cat([predicted.where(missing, x), lags], -1)
+        if not network.feedback:  # a reading makes a new context
+            core = core.where(missing.all(-1, keepdim=True), self.start(history[0]).core)
+        return State(history, core)
 
     def warm(self, sequences: Sequences) -> State:
         """The state at the end of real sequences."""
+        if not self.network.feedback:
+            return self.start(sequences.history[:, -1])
         core = self.start(sequences.history[:, 0]).core
         for _, _, states in self.observe_in_pieces(sequences):
             core = states[-1]
@@ -235,12 +279,14 @@ class Dynamics:
         """Run along real data, from the core state `core` or from a cold start.
 
         Gives the trace and the core's inputs, whose `T·B` rows are in time-major order, and the
-        core's T + 1 states.
+        core's T + 1 states. Without feedback, each step's own history sets the state.
         """
-        batch = len(sequences.history)
-        features = torch.cat([sequences.history[:, :-1], sequences.actions], -1)
-        features = time_major(features).expand(self.network.members, -1, -1)
+        batch, features = len(sequences.history), self._features(sequences)
         inputs = self.encode(features)
+        if not self.network.feedback:
+            cores = self.start(time_major(sequences.history)).core
+            output = self.recur(self.drive(inputs), cores[:, :-batch])[0]
+            return self._trace(features, inputs, output), inputs, list(cores.split(batch, 1))
         if core is None:
             core = self.start(sequences.history[:, 0]).core
         outputs, states = scan(self.recur, self.drive(inputs).split(batch, 1), core)
@@ -258,6 +304,12 @@ class Dynamics:
             core = states[-1]
             yield piece, trace, states
 
+    def free_run(self, sequences: Sequences) -> Trace:
+        """The trace of a model without feedback, from each sequence's first history alone."""
+        features = self._features(sequences)
+        inputs, state = self.encode(features), self.start(sequences.history[:, 0])
+        return self._trace(features, inputs, self.network.core.sequence(inputs, state.core))
+
     def roll(self, state: State, actions: Tensor) -> Tensor:
         """Feed each member's mean back under `(B, H, A)` actions: `(E, B, H, D)` observations."""
         histories = []
@@ -269,7 +321,9 @@ class Dynamics:
     @cached_property
     def density(self) -> Density:
         """A trace to the distribution of the change in the observation."""
-        return Density(self.network.density, self.network.whitening)
+        network = self.network
+        # Without feedback, a sample must not change the next one's spread.
+        return Density(network.density, network.whitening * network.feedback)
 
     def outcome(self, trace: Trace, change: Tensor) -> Outcome:
         """The reward and the termination of steps that made `change`."""
@@ -314,7 +368,14 @@ class Dynamics:
     def _shares(self) -> Tensor:
         return self.network.moves / self.network.moves.sum().clamp(min=1)
 
+    def _features(self, sequences: Sequences) -> Tensor:
+        features = torch.cat([sequences.history[:, :-1], sequences.actions], -1)
+        return time_major(features).expand(self.network.members, -1, -1)
+
     def _trace(self, features: Tensor, inputs: Tensor, output: Tensor) -> Trace:
+        if not self.network.feedback:
+            predicted, x = (part[..., : self.network.size] for part in (output, features))
+            return Trace(features, output, (predicted - x) * self._inverse_step)
         latent = torch.cat([output, inputs], -1) if self.network.bypass else output
         # Gated units multiply their inputs, as physical laws do, and so extrapolate them better.
         gate, value = self._hidden(latent).chunk(2, 1)

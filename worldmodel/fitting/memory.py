@@ -1,0 +1,231 @@
+"""How much of the past the data needs, judged by the held-out error of regressions.
+
+Their targets are the change in each column, the reward and the termination.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from worldmodel.data.rollouts import Rollouts
+from worldmodel.fitting.dataset import Dataset
+from worldmodel.fitting.linear import MAX_ROWS, Rows, sample_rows
+from worldmodel.fitting.measure import measure_scales
+from worldmodel.model.network import MAX_LAGS
+from worldmodel.model.preprocessor import history_size
+from worldmodel.model.scales import Scales
+
+_CANDIDATES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_BRIEF_ROWS, _FEATURES, _RANDOM_FEATURES = 8000, 256, 256
+_PRICE = 8
+"""A feature costs a network about this many times what it costs a regression."""
+_UNEXPLAINED = 0.15
+"""The past can matter to a target only if the present leaves this share of its size open."""
+_GAIN, _SHARED_GAIN = 0.4, 0.7
+"""It does if it shrinks that error to the first share, or the typical column's to the second. On a
+fully observed robot, it stands in for curvature well enough to halve a few columns' errors."""
+_ECHO = 0.2
+"""It also does if one value from the past explains this share of the remaining variance."""
+_NOISY = 0.5
+_SCANNED_ACTIONS = 8
+
+
+class Memory(NamedTuple):
+    """How much of the past, and how much of the future, a fit has to look at."""
+
+    lags: int = 0
+    """The past steps that are worth reading to predict the next observation."""
+    steps: int = 0
+    """How far back the past decides what the present leaves open, in the next observation, the
+    reward or the termination. It is 0 where the observation is the state."""
+    horizon: int = 0
+    """The steps over which the dynamics show, if noise masks single ones. Otherwise 0."""
+
+
+class _Regression(NamedTuple):
+    """Regressions of T targets on more and more of the features."""
+
+    features: np.ndarray
+    factor: np.ndarray
+    projected: np.ndarray
+    widths: np.ndarray  # (C,)
+    errors: np.ndarray  # (C, T): root mean squares, by generalised cross-validation
+
+    def predict(self, candidate: int) -> np.ndarray:
+        n = self.widths[candidate]
+        return self.features[:, :n] @ solve_triangular(self.factor[:n, :n].T, self.projected[:n])
+
+
+def choose_memory(rollouts: Rollouts) -> Memory:
+    """The memory that the data needs. The same data gives the same answer."""
+    dataset = Dataset(rollouts, 1, 0)
+    return memory_of(dataset, measure_scales(dataset), _BRIEF_ROWS)
+
+
+def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
+    """As `choose_memory`, on at `most` so many steps.
+
+    Each number of lags is scored by a regression on them and on random nonlinear features of the
+    latest steps, which keep curvature from being mistaken for memory. What the best one leaves
+    unexplained is then searched for an echo of the more distant past.
+    """
+    size, actions, rng = len(scales.centre), len(scales.action_centre), np.random.default_rng(0)
+    room, reach = min(_FEATURES, dataset.steps // 8), dataset.usual_length()
+    candidates = [
+        n
+        for n in _CANDIDATES
+        if not n or (n <= reach // 2 and history_size(size, actions, n) <= room)
+    ]
+    rows = sample_rows(dataset, scales, candidates[-1], rng, most=most)
+    columns = scales.moves & ~dataset.sparse
+    targets, observed = np.c_[rows.change[:, columns], _outcomes(dataset, rows)], columns.sum()
+    if not targets.shape[1] or len(targets) < 2 * (size + actions) + 8:
+        return Memory()
+    history, action = np.hsplit(rows.features, [rows.features.shape[1] - actions])
+    widths = np.array([history_size(size, actions, lags) for lags in candidates])
+
+    def regression(curved: int, widths: np.ndarray) -> _Regression:
+        """With random features of the first `curved` entries of the history."""
+        seen = np.c_[history[:, :curved], action].astype(np.float32)
+        count = min(_RANDOM_FEATURES, len(seen) // 4) if curved else 0
+        directions = rng.normal(size=(seen.shape[1], count)) / np.sqrt(max(seen.shape[1], 1))
+        mixed = seen @ (directions * rng.uniform(0.3, 1.5, count)).astype(np.float32)
+        mixed += rng.normal(size=count)
+        features = np.c_[np.ones(len(seen)), action, np.tanh(mixed), history[:, : widths[-1]]]
+        return _nested(features, targets, features.shape[1] - widths[-1] + widths)
+
+    linear, markov = regression(0, widths), regression(size, widths[:1])
+    curved, best, lags = markov.errors, markov, 0
+    if len(candidates) > 1:
+        lagged = regression(widths[1], widths[1:])
+        curved = np.r_[curved, lagged.errors]
+        if observed:
+            scores = (_typical(errors[:, :observed]) for errors in (linear.errors, curved))
+            lags = _lags(candidates, *scores, (widths - size) / min(dataset.steps, MAX_ROWS))
+        best = lagged if lags else markov
+
+    errors = np.minimum(linear.errors, curved)
+    least = errors.min(0)
+    gains = least / errors[0]
+    shared = observed and _typical(gains[None, :observed])[0] < _SHARED_GAIN
+    helped = (errors[0] > _UNEXPLAINED) & (gains < (_SHARED_GAIN if shared else _GAIN))
+    enough = (errors <= 0.9 * least + 0.1 * errors[0]).argmax(0)
+    predicted = best.predict(max(candidates.index(lags) - 1, 0))
+    echoes = _echoes(dataset, scales, rows, targets, predicted, observed, min(reach - 1, MAX_LAGS))
+    delay = echoes[:observed].max(initial=0)
+    if delay > lags and history_size(size, actions, delay + 2) <= min(
+        2 * _FEATURES, dataset.steps // 4
+    ):
+        lags = min(delay + 2, MAX_LAGS, reach - 1)
+    steps = np.maximum(np.take(candidates, enough) * helped, echoes).max()
+    noisy = observed and np.median(least[:observed]) > _NOISY
+    return Memory(int(lags), int(steps), _correlation_time(dataset, columns) if noisy else 0)
+
+
+def _outcomes(dataset: Dataset, rows: Rows) -> np.ndarray:
+    """The reward and the termination, where they vary, as standardised columns."""
+    parts = dataset.rollouts.flat_rewards, dataset.terminal
+    values = np.stack([part[rows.steps] for part in parts if part is not None], 1, dtype=np.float64)
+    values = values[:, (values != values[:1]).any(0)]
+    return (values - values.mean(0)) / values.std(0) if values.size else values
+
+
+def _nested(features: np.ndarray, targets: np.ndarray, widths: np.ndarray) -> _Regression:
+    rows = len(features)
+    factor = np.linalg.cholesky(features.T @ features + 1e-11 * rows * np.eye(features.shape[1]))
+    projected = solve_triangular(factor, features.T @ targets, lower=True)
+    left = np.square(targets).sum(0) - np.cumsum(projected**2, 0)[widths - 1]
+    free = np.maximum(1 - np.cumsum(features.any(0))[widths - 1] / rows, 1e-3)
+    errors = np.sqrt(np.maximum(left / rows, 1e-9)) / free[:, None]
+    return _Regression(features, factor, projected, widths, errors)
+
+
+def _typical(errors: np.ndarray) -> np.ndarray:
+    return np.exp(np.log(errors).mean(1))
+
+
+def _lags(candidates: list[int], linear: np.ndarray, curved: np.ndarray, cost: np.ndarray) -> int:
+    """The fewest lags that predict about as well as any. `cost` is their features for each row."""
+    if curved[0] <= min(linear.min(), 0.05):  # the observation is the state
+        return 0
+    errors = np.minimum(linear, curved)
+    plain, priced = (
+        candidates[int(np.argmax(scores <= 1.01 * scores.min()))]
+        for scores in (errors, errors * np.exp(_PRICE * cost))
+    )
+    # On a curved system, spare lags only stand in for curvature, unless they have noise to average.
+    is_curved, is_noisy = errors.min() < 0.9 * linear.min(), errors.min() > 0.1
+    return priced if is_curved and not (priced and is_noisy) else plain
+
+
+def _echoes(
+    dataset: Dataset,
+    scales: Scales,
+    rows: Rows,
+    targets: np.ndarray,
+    predicted: np.ndarray,
+    observed: int,
+    longest: int,
+) -> np.ndarray:
+    """For each target, how many steps back lies the one value that best explains its error, or 0.
+
+    For a column, the value is an input or its move, which acts after a dead time. For a reward or a
+    termination it is any value, which may also multiply an action, as a cue does that says which
+    action pays. It is picked on half of the rows, and must hold on the other half.
+    """
+    data, errors, echoes = dataset.rollouts, targets - predicted, np.zeros(targets.shape[1], int)
+    wanted = errors.std(0) > _UNEXPLAINED
+    wanted[:observed] &= len(scales.action_centre) > 0
+    if not wanted.any() or longest < 1:
+        return echoes
+    actions = rows.features[:, rows.features.shape[1] - len(scales.action_centre) :]
+    plain = np.c_[np.ones(len(actions)), actions[:, :_SCANNED_ACTIONS]]
+    factors = np.hstack([plain, *(plain * each[:, None] for each in predicted.T[observed:])])
+    outcome = np.arange(len(wanted)) >= observed
+    target, factor = np.nonzero(
+        wanted[:, None] & (outcome[:, None] | (np.arange(factors.shape[1]) == 0))
+    )
+    size = len(scales.centre) * wanted[outcome].any()
+    centre = np.r_[scales.centre[:size], scales.action_centre, 0 * scales.action_centre]
+    centre, is_input = centre.astype(data.flat_observations.dtype), np.arange(len(centre)) >= size
+
+    def sums(own: np.ndarray, lags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`(lags, pairs, columns)`: each feature's product with the error, and with itself."""
+        steps = rows.steps[own]
+        age, episode = dataset.age(steps), dataset.episode(steps)
+        weighted = (errors[own][:, target] * factors[own][:, factor]).T.astype(np.float32)
+        squares, found = np.square(factors[own]).T.astype(np.float32), []
+        for lag in lags:
+            at = steps - np.minimum(lag, age)
+            inputs = data.flat_inputs[at]
+            moves = inputs - data.flat_inputs[steps - np.minimum(lag + 1, age)]
+            past = np.hstack([data.flat_observations[at + episode, :size], inputs, moves]) - centre
+            past = past.astype(np.float32, copy=False) * (age >= lag)[:, None]
+            found.append([weighted @ past, (squares @ np.square(past))[factor]])
+        products, sizes = np.stack(found, 1).astype(np.float64)
+        return products, sizes + 1e-30
+
+    half = np.arange(len(errors)) // 25 % 2 == 0
+    products, sizes = sums(half, np.arange(1, longest + 1))
+    for number in np.flatnonzero(wanted):
+        explained = products**2 / sizes * (target == number)[:, None] * (is_input | outcome[number])
+        lag, *which = best = np.unravel_index(explained.argmax(), explained.shape)
+        product, energy = (part[0, *which] for part in sums(~half, np.array([lag + 1])))
+        slope = products[best] / sizes[best]
+        if 2 * slope * product - slope**2 * energy > _ECHO * np.square(errors[~half, number]).sum():
+            echoes[number] = lag + 1
+    return echoes
+
+
+def _correlation_time(dataset: Dataset, columns: np.ndarray) -> int:
+    """For how many steps the typical column's last value predicts better than its mean does."""
+    steps = np.arange(0, dataset.steps, 1 + dataset.steps // _BRIEF_ROWS)
+    episode, data = dataset.episode(steps), dataset.rollouts.flat_observations
+    rows, room, spans = steps + episode, dataset.ends[episode] - steps, 2 ** np.arange(10)
+    spans = spans[spans <= np.median(room)]
+    moves = (data[rows[room >= n] + n].astype(np.float64) - data[rows[room >= n]] for n in spans)
+    moved = np.array([np.square(move).mean(0) for move in moves])
+    # Noise adds the same to every span, and only half of it is there to be predicted.
+    correlated = moved - moved[0] / 2 < data[rows].var(0, dtype=np.float64)
+    return int(np.median((spans[:, None] * np.logical_and.accumulate(correlated)).max(0)[columns]))

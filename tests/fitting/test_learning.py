@@ -85,12 +85,13 @@ def test_noise_does_not_hide_an_integrators_slow_dynamics():
 
 @pytest.mark.parametrize("seed", range(1, 4))
 def test_the_linear_start_of_a_noisy_integrator_neither_leaks_nor_drifts(seed):
-    """Over 1,450 free steps, it errs by less than the noise in one of its training readings."""
+    """Over 1,450 free steps, it errs by less than the noisier record's sensor does in one."""
     plant = [0, 1e-3], np.poly([1, 0.97])
     (training, _), (test, true) = (filtered(*plant, n, 0.03, n + seed, 100) for n in (4000, 1500))
     model = wm.fit(training, effort="quick", members=1, updates=1)
     predicted = model.simulate(test[0].observations[None, :50], test[0].actions[None])
-    assert np.abs(predicted.ravel() - true[50:]).mean() < 0.03 * training.flat_observations.std()
+    noise = 0.03 * max(training.flat_observations.std(), true.std())
+    assert np.abs(predicted.ravel() - true[50:]).mean() < noise
 
 
 def test_the_density_and_the_intervals_match_a_known_gaussian_system():

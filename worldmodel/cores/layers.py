@@ -14,7 +14,7 @@ def random_weights(*shape: int, gain: float, generator: torch.Generator | None) 
 
 
 def time_constants(count: int, steps: int) -> Tensor:
-    """The logs of `count` times up to a few times `steps`, as biases for gates (chrono initialisation)."""
+    """Biases that hold `count` gates shut for about `steps` (chrono initialisation)."""
     return torch.linspace(steps / 2, 4 * steps, count).log()
 
 

@@ -43,7 +43,7 @@ class RotationCore(Core):
         return self.s * self.damping.sigmoid(), self.log_angle.clamp(max=math.log(math.pi)).exp()
 
     def input_weight(self) -> Tensor:
-        """`γ B`, with the bias last. `γ` keeps slow and resonant modes at about the input's size."""
+        """`γ B`, with the bias last. `γ` keeps slow and resonant modes near the input's size."""
         radius, angle = (part.mean(1, keepdim=True) for part in self.poles())
         leak = (1 - radius).abs() + 1e-6
         gamma = (leak.square() * (leak.square() + 2 * radius * (1 - angle.cos()))) ** 0.25
@@ -113,7 +113,7 @@ def _scan(a: Tensor, b: Tensor, backwards: bool) -> None:
     steps, odd = b.shape[1], b.shape[1] % 2
     if steps == 1:
         return
-    # Each `kept` step takes in its `partner`. The `rest` then follow from the kept ones `near` them.
+    # Each `kept` step takes in its `partner`. The `rest` follow from the kept ones `near` them.
     kept, partner = slice(1, None, 2), slice(0, steps - odd, 2)
     rest, near = slice(2, None, 2), slice((steps - 1) // 2)
     if backwards:

@@ -27,7 +27,7 @@ class Units(NamedTuple):
 
 
 class Layer(nn.Module):
-    """A core, the matrix `C` that adds its output to the stream, and the gated units' `A` and `B`."""
+    """A core, the `C` that adds its output to the stream, and the gated units' `A` and `B`."""
 
     def __init__(
         self,
@@ -50,7 +50,8 @@ class Layer(nn.Module):
 class Stack(Core):
     """With the saturated input `u`, a stream `r_0 = u W + b`, and nothing for `g_0`, layer `l` is
 
-        h_l = core_l([u, g_{l-1}]),   r_l = r_{l-1} + h_l C_l,   g_l = 2 σ(r_l A_l) tanh(r_l B_l / 2)
+        h_l = core_l([u, g_{l-1}]),   r_l = r_{l-1} + h_l C_l,
+        g_l = 2 σ(r_l A_l) tanh(r_l B_l / 2)
 
     and the prediction is linear in `[r_L, g_L]`. Each `g` is bounded and has bounded slopes, so
     the cores' own bounds carry through to it.

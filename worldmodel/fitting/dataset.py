@@ -92,7 +92,7 @@ class Dataset:
         return self.observations[seen], self.rollouts.flat_inputs[taken]
 
     def measured(self, steps: np.ndarray, both: bool = False) -> np.ndarray:
-        """`(*steps.shape, D)`: which columns were measured after each step, or at `both` its ends."""
+        """`(*steps.shape, D)`: the columns measured after each step, or at `both` its ends."""
         if self.missing is None:
             return np.ones((*steps.shape, self.observations.shape[1]), bool)
         rows = steps + self.episode(steps)

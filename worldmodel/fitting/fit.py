@@ -75,7 +75,9 @@ def fit(
         require_count("seed", seed, 0)
     if warm_start is not None and not isinstance(warm_start, WorldModel):
         raise InputError(f"warm_start must be a WorldModel, not {type(warm_start).__name__}.")
-    require_few_columns(rollouts.observation_codec, rollouts.action_codec, rollouts.disturbance_codec)
+    require_few_columns(
+        rollouts.observation_codec, rollouts.action_codec, rollouts.disturbance_codec
+    )
     feedback = settings.get("feedback", warm_start.network.feedback if warm_start else True)
     core, device, given = _core(core, feedback, warm_start), require_device(device), rollouts
     if warm_start:

@@ -54,7 +54,7 @@ def density_loss(
     weights: Tensor,
     measured: Tensor | None = None,
 ) -> Tensor:
-    """The negative log-density of the `measured` ones of `(N, D)` changes, under `(E, N)` weights."""
+    """The negative log-density of `(N, D)` changes where `measured`, under `(E, N)` weights."""
     moves = dynamics.network.moves
     nats = -dynamics.density(trace).log_density(
         change, moves if measured is None else moves * measured

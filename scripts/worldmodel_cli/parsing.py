@@ -135,7 +135,7 @@ def _stored(kind: type, arguments: Sequence[str]) -> dict[str, Any]:
     resumed = "resume" in known and ("--resume" in arguments or given.get("resume"))
     if not (resumed and out and (own := Path(out) / settings_file.NAME).is_file()):
         return given
-    earlier = settings_file.read(own, kind)
+    earlier = settings_file.read(own, kind, strict=False)  # another version may have written it
     if names_code(env := earlier.get("env", "")) and env not in (given.get("env"), *arguments):
         raise UsageError(
             f"{out} would import {env!r}; if you trust that code, type it after `worldmodel train`"

@@ -26,12 +26,14 @@ def hints(kind: type) -> dict[str, Any]:
     return found
 
 
-def read(path: Path, kind: type) -> dict[str, Any]:
-    """The file's settings for a kind of command, with their names and types checked."""
+def read(path: Path, kind: type, strict: bool = True) -> dict[str, Any]:
+    """The file's settings for a kind of command, checked. Only `strict` refuses unknown keys."""
     known, settings = hints(kind), {}
     del known["config"]
     for key, value in _document(path).items():
         name = key.replace("-", "_")
+        if name not in known and not strict:
+            continue
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
             remedy = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"

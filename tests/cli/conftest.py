@@ -13,7 +13,7 @@ import pytest
 from worldmodel_cli import execute
 
 QUICK_FIT = "--fit-kwargs updates=3 lags=0"
-QUICK_POLICY = f"{QUICK_FIT} --imagined-steps 128 --no-memory --no-polish"
+QUICK_POLICY = f"{QUICK_FIT} --imagined-steps 128 --no-memory"
 SHORT_PENDULUM = "Pendulum-v1 --env-kwargs g=5 max_episode_steps=10"
 
 

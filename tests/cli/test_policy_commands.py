@@ -93,9 +93,6 @@ def test_train_offline_from_logged_rewards(cli):
 
 
 def test_train_offline_from_a_model_and_a_reward_function(cli, own_env):
-    cli.ok(
-        "train-offline {tank} --reward-function plant:reward --penalty 0.5 "
-        "--imagined-steps 128 --no-polish"
-    )
+    cli.ok("train-offline {tank} --reward-function plant:reward --penalty 0.5 --imagined-steps 128")
     metrics = json.loads(Path("runs/offline-1/metrics.json").read_text())
     assert metrics["settings"]["penalty"] == 0.5 and metrics["imagined_return"] < 0

@@ -51,7 +51,7 @@ def test_the_main_job_runs_from_it(wheel, tmp_path):
 
     job = (
         "train worldmodel/SIR-v0 --real-steps 40 --out run --rounds 1 --eval-episodes 2 "
-        "--imagined-steps 128 --no-polish --fit-kwargs updates=3"
+        "--imagined-steps 128 --fit-kwargs updates=3"
     )
     assert "Real return:" in run(place / "bin" / "worldmodel", *job.split(), folder=tmp_path)
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["real_steps"] == 40

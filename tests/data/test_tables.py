@@ -115,18 +115,20 @@ def test_names_that_differ_only_in_case(read):
 @pytest.mark.parametrize(
     ("row", "expected"),
     [
-        (",1", [[1, 2], [4, 5]]),
-        ("NaN,NaN", [[1, 2], [4, 5]]),
-        ("#N/A,1", [[1, 2], [4, 5]]),
-        ("-999.0,1", [[1, 2], [4, 5]]),
-        ("ERR,1", [[1, 2], [4, 5]]),
+        *((row, [[1, 2, 3, 4, 5]]) for row in (",1", "#N/A,1", "-999.0,1", "ERR,1")),
+        ("NaN,NaN", [[1, 2, 3], [4, 5]]),
         ("3,", [[1, 2, 3], [4, 5]]),
         ("3", [[1, 2, 3], [4, 5]]),
     ],
 )
-def test_missing_values_split(read, row, expected):
+def test_a_missing_observation_is_marked_and_a_missing_action_splits(read, row, expected):
     with pytest.warns(DataWarning, match="missing values.*row 4") as caught:
-        assert series(read(f"y,u 1,1 2,1 {row} 4,1 5,", missing=[-999, "err"])) == expected
+        rollouts = read(f"y,u 1,1 2,1 {row} 4,1 5,", missing=[-999, "err"])
+    assert series(rollouts) == expected
+    if row.startswith("3"):
+        assert rollouts.flat_missing is None
+    else:
+        assert np.flatnonzero(rollouts.flat_missing).tolist() == [2]
     assert caught[0].filename == __file__
 
 
@@ -134,7 +136,7 @@ def test_blank_rows_without_a_clock(read):
     with pytest.warns(DataWarning, match="blank rows"):
         assert series(read("y,u 1,1  2,1")) == [[1, 2]]
     with pytest.warns(DataWarning, match="missing values"):
-        assert series(read("y 1,5 2  3 4", actions=None)) == [[1.5, 2], [3, 4]]
+        assert series(read("y 1,5 2  3 4", actions=None)) == [[1.5, 2, 2.5, 3, 4]]
 
 
 @pytest.mark.parametrize(
@@ -216,7 +218,7 @@ def test_an_unused_goal_reward_is_reported(read):
 
 def test_a_record_cut_short_is_not_terminated(read):
     with pytest.warns(DataWarning):
-        rollouts = read("y,u,d 1,1,0 2,1,0 ,1,0 4,1,0 5,1,1", termination="d")
+        rollouts = read("y,u,d 1,1,0 2,1,0 3,,0 4,1,0 5,1,1", termination="d")
     assert rollouts.terminated.tolist() == [False, True]
 
 

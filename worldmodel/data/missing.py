@@ -5,8 +5,8 @@ import numpy as np
 from worldmodel.data.episodes import ranges, runs
 from worldmodel.data.spaces import Codec
 
-LONGEST_GAP = 0  # rows
-_SPACINGS = 0  # a column that is read seldom may lack this many times its usual spacing
+LONGEST_GAP = 16  # rows
+_SPACINGS = 3  # a column that is read seldom may lack this many times its usual spacing
 
 
 def bridged(absent: np.ndarray, linked: np.ndarray) -> np.ndarray:

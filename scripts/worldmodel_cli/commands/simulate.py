@@ -39,7 +39,7 @@ class Simulate:
     out: Annotated[str, tyro.conf.arg(metavar="FILE")]
     """A new .csv, .tsv or .parquet file."""
     level: float = 0.9
-    """The share of random trajectories that an interval holds."""
+    """The share of real values that an interval should hold."""
     samples: int = 100
     """The random trajectories behind each interval. 0 writes no intervals."""
     seed: int = 0
@@ -96,4 +96,6 @@ def _stack(codec: Codec, records: Sequence[Any]) -> Any:
     """`np.stack`, also for the members of a Dict or Tuple space."""
     import numpy as np
 
-    return codec.unpack(np.stack([codec.pack(record, 1) for record in records]), clip=False)
+    return codec.unpack(
+        np.stack([codec.pack(record, 1, missing=True) for record in records]), clip=False
+    )

@@ -13,6 +13,7 @@ from worldmodel.common.notices import warn
 from worldmodel.common.storage import PathLike, new_file
 from worldmodel.data.action_log import ActionLog
 from worldmodel.data.episodes import Episodes, runs
+from worldmodel.data.missing import bridged
 from worldmodel.data.spaces import NO_DISTURBANCES, Codec
 from worldmodel.data.tables.files import PARQUET
 from worldmodel.data.tables.options import TableOptions
@@ -52,11 +53,11 @@ def read_action_log(
                 path, options, (options.episode, options.time, options.termination)
             )
             labels = _labels(records, options, with_file=len(paths) > 1)
-            for first, stop in _spans(records, options, context):
+            for first, stop in _spans(records, options, context, _holds_nan(observer)):
                 seen = np.arange(first, first + context)
                 taken = np.arange(first, stop - 1) + options.same_row_inputs
                 observations, actions, disturbances = (
-                    codec.unpack(records.gather(codec, rows), clip=False)
+                    codec.unpack(records.gather(codec, rows, missing=True), clip=False)
                     for codec, rows in ((observer, seen), (actor, taken), (disturber, taken))
                 )
                 disturbances = disturbances if disturber.size else None
@@ -74,12 +75,16 @@ def replay_rollouts(rollouts: Episodes, context: int) -> list[ActionLog]:
         raise InputError(f"no episode has more than {context} observations; use a smaller context")
     if long.size < len(rollouts):
         warn(f"left out {len(rollouts) - long.size} episodes that end within the context")
-    firsts = rollouts.starts[long] + long
+    firsts, codec, flat = (
+        rollouts.starts[long] + long,
+        rollouts.observation_codec,
+        rollouts.flat_observations,
+    )
+    if rollouts.flat_missing is not None and _holds_nan(codec):
+        flat = np.where(rollouts.flat_missing, np.nan, flat)  # an interpolation knows the future
     return [
         ActionLog(
-            rollouts.observation_codec.decode(
-                rollouts.flat_observations[first : first + context], clip=False
-            ),
+            codec.decode(flat[first : first + context], clip=False),
             (episode := rollouts[i]).actions,
             episode.disturbances,
             pd.DataFrame({"episode": i, "step": np.arange(context, rollouts.lengths[i] + 1)}),
@@ -145,12 +150,22 @@ def _labels(records: Records, options: TableOptions, with_file: bool) -> pd.Data
     return pd.DataFrame(file | {_free("row", columns): table.rows[records.order]} | columns)
 
 
-def _spans(records: Records, options: TableOptions, context: int) -> list[tuple[int, int]]:
+def _holds_nan(codec: Codec) -> bool:
+    """Whether a member of the space can show a missing reading, which a whole number can't."""
+    return not codec.packed_whole.any()
+
+
+def _spans(
+    records: Records, options: TableOptions, context: int, gaps: bool
+) -> list[tuple[int, int]]:
     """Of each record: the first of `context` rows with observations, and the end of its rows."""
     starts, lengths = runs(
         records.without_missing(dict.fromkeys(options.inputs, (int(options.same_row_inputs),)))
     )
-    known = ~np.logical_or.reduce([np.isnan(records.column(name)) for name in options.observations])
+    absent = [np.isnan(records.column(name)) for name in options.observations]
+    known = ~np.any(absent, 0)
+    if gaps:
+        known = np.any([~column | bridged(column, records.linked) for column in absent], 0)
     spans, skipped = [], []
     for start, last in zip(starts, starts + lengths, strict=True):
         firsts, counts = runs(known[start:last])

@@ -72,6 +72,8 @@ def truth(model: wm.WorldModel, plant: Plant, rng: np.random.Generator) -> str:
     run = plant.run(400, stop, rng)
     states, seen, taken, rewards, going = (part[run.going[:, start]] for part in run)
     given, real = (seen[:, : start + 1], taken), seen[:, start + 1 :]
+    if model.on_box(seen[:, start]).any():  # it refuses to predict from so far outside its data
+        return "bad"
     x, again = states[:, start], []
     for action in taken[:, start:].swapaxes(0, 1):
         again.append(plant.measure(x := plant.advance(x, action, rng)))
@@ -82,7 +84,7 @@ def truth(model: wm.WorldModel, plant: Plant, rng: np.random.Generator) -> str:
     spread = model.preprocessor.scales.spread
     error = np.sqrt(mean(np.square(model.simulate(*given) - real))) / spread
     floor = np.sqrt(mean(np.square(np.stack(again, 1) - real)) / 2) / spread
-    low, high = model.intervals(*given, seed=0)
+    low, high = model.intervals(*given, samples=39, seed=0)
     held = np.where(error > 0.03, mean((low <= real) & (real <= high)), 1).min()
     imagined = model.rollout(model.observe(given[0], taken[:, :start]), taken[:, start:])
     gap = imagined.rewards[:, 0].numpy() - rewards[:, start]

@@ -129,6 +129,14 @@ def test_a_routers_report_has_forced_routing_and_modes():
     assert "Branch use by mode" in report.to_html()
 
 
+@pytest.mark.filterwarnings("ignore:This data needs feedback")
+def test_a_model_without_feedback_gets_a_report():
+    data = linear_record(0, [600], noise=0.01, gain=1)
+    report = stability(untrained(data, None, feedback=False), data, "quick", **BRIEF)
+    assert report["diverged"] == 0 and -1 < report["lyapunov_exponent"] < 0
+    assert "Step responses" in report.to_html()
+
+
 def with_constants(seed):
     data = linear_record(seed, [50] * 10, gain=1)
     constants = np.random.default_rng(seed).normal(size=10)
@@ -222,3 +230,43 @@ def test_mistakes_get_one_clear_line(cell):
         with pytest.raises(wm.InputError, match=cause) as error:
             stability(*arguments, **settings)
         assert "\n" not in str(error.value)
+
+
+def rooms(seed, leak=0.2, last=None, reward=1, reach=1.0, limit=np.inf):
+    """20 columns that one input drives. `last` is the leak of the last one alone."""
+    rng, leaks = np.random.default_rng(seed), np.r_[[leak] * 19, last or leak]
+    observations, actions, rewards, ends = [], [], [], []
+    for _ in range(20):
+        u, x = 1 + rng.uniform(-reach, reach, (80, 1)), [np.full(20, 5.0)]
+        while len(x) <= 80 and x[-1][0] < limit:
+            x.append((1 - leaks) * x[-1] + u[len(x) - 1] + 0.003 * rng.normal(size=20))
+        observations.append(np.array(x))
+        actions.append(u[: len(x) - 1])
+        rewards.append(reward * observations[-1][:-1, 0])
+        ends.append(observations[-1][1:, 0] >= limit)
+    names = [f"room {n}" for n in range(20)]
+    return wm.Rollouts.from_arrays(observations, actions, rewards, ends, observation_names=names)
+
+
+@pytest.fixture(scope="module")
+def house():
+    return wm.fit(rooms(0), wm.GRU(8), "quick", updates=200, horizon=2, lags=0, width=16)
+
+
+@pytest.mark.parametrize(
+    ("change", "level", "reason"),
+    [
+        ({}, "pass", "The tolerance is 0.3σ"),
+        ({"reach": 0}, "pass", "The tolerance is 0.3σ"),
+        ({"last": 0.25}, "fail", "'room 19'"),
+        ({"leak": 0.214}, "fail", "too few"),
+        ({"reward": -1}, "fail", "Do not train a policy"),
+        ({"limit": 6}, "fail", "expects 0 terminations"),
+    ],
+)
+def test_any_one_fault_decides_the_verdict(house, change, level, reason):
+    report = stability(house, rooms(1, **change), "quick", steps=100, runs=4, horizon=20)
+    assert report.verdict.level == level and reason in report.verdict.reasons[0]
+    assert report.verdict.trusted_horizon == (20 if level == "pass" else 0)
+    if "last" in change:
+        assert report.columns[0] == "room 19" and "prediction: room 19" in report.to_html()

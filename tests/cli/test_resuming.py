@@ -31,6 +31,8 @@ def test_train_goes_on_from_its_folder_alone(cli, own_env):
 
 def test_a_larger_budget_extends_a_run_and_other_changes_are_refused(cli, shared):
     shutil.copytree(shared.path("run"), "run")
+    file = Path("run/settings.toml")
+    file.write_text("retired_setting = false\n" + file.read_text())
     assert "--resume" in cli.refused("train Pendulum-v1 --out run")
     assert "seed" in cli.refused("train --out run --resume --seed 1")
     assert "from 40 real steps" in cli.ok("train --out run --resume --real-steps 40")
@@ -85,6 +87,14 @@ def test_a_fit_removes_only_its_own_state(cli, monkeypatch):
     monkeypatch.setattr(Checkpoint, "save", save_beside_notes)
     cli.ok("fit {data} {quick_fit} --out model")
     assert [path.name for path in Path("model.checkpoint").iterdir()] == ["notes.txt"]
+
+
+def test_a_warm_start_takes_the_models_core_and_table_flags(cli, shared):
+    cli.ok("fit {log} --observations level --actions valve --core gru {quick_fit} --out old")
+    before = cli.files("old")
+    assert "a gru model" in cli.ok("fit {log} --warm-start old --fit-kwargs updates=3 --out new")
+    assert wm.load("new").observation_codec.names == ["level"] and cli.files("old") == before
+    assert "warm_start has core" in cli.refused("fit {log} --warm-start old --core moe --out other")
 
 
 def test_collect_fills_its_folder_up(cli):

@@ -67,7 +67,7 @@ class Forecast:
         return self._flat(self.dynamics.roll(self.state, self._normalised[:, :steps]))
 
     def draws(self, samples: int, generator: torch.Generator) -> Iterator[np.ndarray]:
-        """At each step, `(B, N, D)` of at least `samples` trajectories, shared among the members."""
+        """At each step, `(B, N, D)`: at least `samples` trajectories, shared among members."""
         network = self.model.network
         copies = -(-samples // network.members)
         state = self.state.repeated(copies)

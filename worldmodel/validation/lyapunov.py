@@ -56,7 +56,10 @@ def _pairs(excitation: Excitation, steps: int) -> Iterator[tuple[State, np.ndarr
     """Each run beside a nudged twin, in one batch. Also which runs terminated, and which failed."""
     model, (history, core) = excitation.model, excitation.start
     runs, scales = history.shape[1], model.preprocessor.scales
-    twins = State(torch.cat([history, history + _nudge(excitation)], 1), torch.cat([core, core], 1))
+    nudge, inner = _nudge(excitation), core
+    if not model.network.feedback:  # its predictions reach nothing, so the core is nudged too
+        inner = core + DELTA * torch.from_numpy(excitation.rng.normal(size=core.shape))
+    twins = State(torch.cat([history, history + nudge], 1), torch.cat([core, inner], 1))
     actions = (action.repeat(2, 1) for action in excitation.actions(steps))
     for state, trace, change in model.run(excitation.dynamics, twins, actions, None):
         flat = scales.denormalise(state.history.numpy()[0, :runs, : model.network.size])

@@ -8,7 +8,7 @@ import numpy as np
 
 from worldmodel.model.support import BlindSpot
 from worldmodel.validation.accuracy import EARLY, LEVEL, Accuracy
-from worldmodel.validation.free_runs import FreeRuns
+from worldmodel.validation.free_runs import COLLAPSE, FreeRuns
 from worldmodel.validation.outcomes import Outcomes
 
 Level = Literal["pass", "caution", "fail"]
@@ -196,12 +196,12 @@ def _run_findings(runs: FreeRuns, evidence: Evidence) -> list[Finding]:
             return [("fail", f"{text} The real data stay in range for longer than most of them.")]
         return [("caution", f"{text} Keep runs shorter, unless the real system also drifts away.")]
 
-    differences = []
-    if runs.collapsed and runs.real_power.any():
+    differences, lively = [], runs.real_power.sum() > COLLAPSE**2
+    if runs.collapsed and lively:
         differences.append(f"{runs.collapsed:.0%} collapse to a point")
     if runs.distribution_distance > _FAR:
         differences.append(f"they lie {runs.distribution_distance:.2g} deviations from real states")
-    if runs.spectrum_distance > _FAR:
+    if runs.spectrum_distance > _FAR and lively:
         differences.append("their power spectrum differs")
     # Under a controller, or before the real system settles, a right model's runs differ too.
     settled = evidence.usual_length >= _SETTLED_LENGTH and runs.data_drift <= _SETTLED_DRIFT

@@ -87,7 +87,7 @@ def test_two_starts_meet_within_the_envelope(core, count, seed, weights):
 def test_a_first_order_lag_reaches_its_bounds():
     stack = random_stack(wm.Router(2, branches=1, s=0.9), 1, 0, 0.0)
     layer = stack.layers[0]
-    layer.core.log_angle.fill_(-50)
+    layer.core.pole[:, 1] = -50
     layer.core.input.weight[:, 0, 0] = layer.mixing[:, 0, 0] = 2
     stack.readout.weight[:, 0] = 1
     push = torch.full((MEMBERS, 100 * BATCH, INPUTS), 1e6).double()

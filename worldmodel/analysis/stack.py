@@ -105,7 +105,7 @@ def _output_bound(core: Core, given: Tensor) -> Tensor | None:
     """The size of each output or, for rotations, of each mode."""
     kind = type(core)  # the exact class, since a subclass may change the equations
     if isinstance(core, RotationCore) and kind is RotationCore and core.s < 1:
-        matrix, bias = without_bias(core.input_weight())
+        _, matrix, bias = core.weights()
         pushed = given @ _moduli(matrix) + _moduli(bias)
         return (pushed / (1 - _radius(core))).clamp(min=2**0.5 * core.start_limit)
     convex = isinstance(core, SimplexCore) and core.settings.constrained
@@ -131,7 +131,7 @@ def _gap(stack: Stack, inputs: Tensor, start: float, rate: float) -> Tensor:
 
     for number, layer in enumerate(stack.layers):
         core, given = cast(RotationCore, layer.core), torch.cat([inputs, units], -1)
-        pushed = given @ _moduli(without_bias(core.input_weight())[0])
+        pushed = given @ _moduli(core.weights()[1])
         if core.gate is not None:
             # A softmax moves a mean of poles by at most half their diameter times a logit's change.
             logits = (given @ _matrix(core.gate).abs()).amax(-1, keepdim=True)

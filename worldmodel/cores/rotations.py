@@ -32,34 +32,48 @@ class RotationCore(Core):
         self.s, modes = s, self.width // 2
         # Time constants from about 2 to 100 steps, and periods from 3 to 600.
         slow, turn = torch.rand(2, members, 1, modes, generator=generator)
-        apart = 0.1 * torch.randn(2, members, branches, modes, generator=generator)
-        self.damping = nn.Parameter(4.5 * slow**2 + apart[0])
-        self.log_angle = nn.Parameter(math.log(2) - 5.3 * turn**2 + apart[1])
+        apart = 0.1 * torch.randn(members, 2, branches, modes, generator=generator)
+        start = torch.stack([4.5 * slow**2, math.log(2) - 5.3 * turn**2], 1)
+        self.pole = nn.Parameter((start + apart).flatten(2))
+        """The logits of the moduli, then the logs of the angles."""
         self.input = Affine(members, input_size, self.width, generator)
         self.gate = Affine(members, input_size, branches, generator) if branches > 1 else None
 
     def poles(self) -> tuple[Tensor, Tensor]:
         """The modulus and the angle of each `λ`: `(E, J, modes)`."""
-        return self.s * self.damping.sigmoid(), self.log_angle.clamp(max=math.log(math.pi)).exp()
+        damping, angle = self.pole.view(self.members, 2, -1, self.width // 2).unbind(1)
+        return self.s * damping.sigmoid(), angle.clamp(max=math.log(math.pi)).exp()
 
-    def input_weight(self) -> Tensor:
-        """`γ B`, with the bias last. `γ` keeps slow and resonant modes near the input's size."""
-        radius, angle = (part.mean(1, keepdim=True) for part in self.poles())
-        leak = (1 - radius).abs() + 1e-6
-        gamma = (leak.square() * (leak.square() + 2 * radius * (1 - angle.cos()))) ** 0.25
-        return self.input.weight * gamma.repeat_interleave(2, -1)
+    def weights(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The poles as pairs `(E, J, width)`, `γ B` and `γ b`.
+
+        `γ` keeps both slow and resonant modes near the input's size.
+        """
+        radius, angle = self.poles()
+        real, mean = radius * angle.cos(), radius.mean(1, keepdim=True)
+        leak = (1 - mean).square() + 1e-12
+        gamma = (leak * (leak + 2 * (mean - real.mean(1, keepdim=True)))) ** 0.25
+        matrix, bias = without_bias(self.input.weight * _pairs(gamma, gamma))
+        return _pairs(real, radius * angle.sin()), matrix, bias
 
     def bind(self) -> tuple[Map, Step]:
-        real, imaginary = self._parts()
+        poles, matrix, bias = self.weights()
+        real, imaginary = poles[..., ::2], poles[..., 1::2]
         same, across = _pairs(real, real), _pairs(-imaginary, imaginary)
-        matrix, bias = without_bias(self.input_weight())
-        gate, factors = self.gate and self.gate.bind(), torch.cat([same, across], -1)
         partner = torch.arange(self.width, device=bias.device) ^ 1
+        if self.gate is None:
+            turn = same[:, 0].diag_embed() + across[:, 0].diag_embed()[:, partner]
+
+            def rotate(drive: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+                state = torch.baddbmm(drive, state, turn)
+                return state, state
+
+            return lambda inputs: torch.baddbmm(bias, inputs, matrix), rotate
+        gate, factors = self.gate.bind(), torch.cat([same, across], -1)
 
         def drive(inputs: Tensor) -> Tensor:
             pushed = torch.baddbmm(bias, inputs, matrix)
-            mixed = gate(inputs).softmax(-1) @ factors if gate else factors
-            return torch.cat([pushed, mixed.expand(-1, pushed.shape[1], -1)], -1)
+            return torch.cat([pushed, gate(inputs).softmax(-1) @ factors], -1)
 
         def step(drive: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
             pushed, same, across = drive.split(self.width, -1)
@@ -69,20 +83,14 @@ class RotationCore(Core):
         return drive, step
 
     def sequence(self, inputs: Tensor, state: Tensor) -> Tensor:
-        members, batch = state.shape[:2]
-        matrix, bias = without_bias(self.input_weight())
+        (members, batch), (poles, matrix, bias) = state.shape[:2], self.weights()
         pushed = torch.baddbmm(bias, inputs, matrix).view(members, -1, batch, self.width)
-        poles = _pairs(*self._parts())
         if self.gate is None:
             poles = poles.unsqueeze(1).expand(-1, -1, batch, -1)
         else:
             poles = (self.gate(inputs).mT.softmax(1).mT @ poles).view_as(pushed)
         states = _Recurrence.apply(*map(_complex, (poles, pushed, state)))
         return torch.view_as_real(states).view(members, -1, self.width)
-
-    def _parts(self) -> tuple[Tensor, Tensor]:
-        radius, angle = self.poles()
-        return radius * angle.cos(), radius * angle.sin()
 
 
 class _Recurrence(torch.autograd.Function):

@@ -39,9 +39,9 @@ EFFORTS = {
 """For 10,000 steps of data. The updates scale with the square root of the steps."""
 
 PARALLEL_EFFORTS = {
-    "quick": FitSettings(updates=600, horizon=128, batch=16),
-    "normal": FitSettings(updates=2400, horizon=256, batch=12),
-    "thorough": FitSettings(updates=6000, horizon=256, batch=24),
+    "quick": FitSettings(updates=500, horizon=128, batch=12, learning_rate=0.03),
+    "normal": FitSettings(updates=2200, horizon=256, batch=6, learning_rate=0.03),
+    "thorough": FitSettings(updates=6000, horizon=256, batch=12, learning_rate=0.03),
 }
 """The same for the router without feedback, which trains in parallel over time."""
 

@@ -10,7 +10,7 @@ from worldmodel.fitting.effort import FitSettings
 from worldmodel.fitting.losses import log_error
 from worldmodel.fitting.missing import impute
 from worldmodel.fitting.trainer import Objective
-from worldmodel.model.network import Dynamics, Network, time_major
+from worldmodel.model.network import Network, time_major
 from worldmodel.model.preprocessor import Preprocessor
 
 _VALIDATION_RUNS = 24
@@ -78,7 +78,7 @@ class FreeRun(Objective):
 
     def _error(self, runs: Runs, counts: np.ndarray) -> Tensor:
         network = self.network
-        state = Dynamics(network).start(runs.history).core
+        state = network.from_context(runs.history.expand(network.members, -1, -1))
         inputs = time_major(runs.inputs).expand(network.members, -1, -1)
         errors = network.core.sequence(inputs, state)[..., : network.size] - time_major(runs.truth)
         groups = np.equal.outer(np.arange(len(_PHASES) + 2), runs.group.T.ravel())

@@ -49,7 +49,7 @@ class Architecture(Settings):
     feedback: bool = True
     """False never feeds a prediction back: the context sets the state, and the inputs drive it."""
     layers: Annotated[int, Field(ge=1, le=16)] | None = None
-    """How many cores are stacked, without feedback. None takes 4 routers, or 2 other cores."""
+    """How many cores are stacked, without feedback. None takes 5 routers, or 2 other cores."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -146,8 +146,8 @@ class Network(nn.Module):
             self.hidden = Affine(members, latent, 2 * width, generator)
             self.out = Affine(members, width, self.size, generator, gain=0)
         else:
-            layers = architecture.layers or (4 if isinstance(core, Router) else 2)
-            sizes = actions, -(-width // 3), self.size
+            layers = architecture.layers or (5 if isinstance(core, Router) else 2)
+            sizes = actions, -(-width // 2), self.size
             self.core = Stack(core, layers, sizes, members, generator)
             latent, components, state = self.core.width, 1, len(self.core.start_limits)
             self.hidden = Affine(members, features + width, state, generator, gain=0.1)
@@ -163,6 +163,12 @@ class Network(nn.Module):
             self.register_buffer(name, torch.zeros(self.size), persistent=False)
         self.use(preprocessor)
         self.eval()
+
+    def from_context(self, history: Tensor) -> Tensor:
+        """Without feedback: the core's state after `(E, B, history size)` histories."""
+        assert isinstance(self.core, Stack)
+        seen = F.pad(history, (0, self.action_size)) @ self.whitening
+        return self.core.confine(self.hidden(torch.cat([seen, F.silu(self.encoder(seen))], -1)))
 
     def use(self, preprocessor: Preprocessor) -> None:
         """Take the step sizes and the output box from the preprocessor's scales."""
@@ -193,11 +199,11 @@ class Dynamics:
     def __init__(self, network: Network) -> None:
         self.network, self._core_width = network, network.core.width
         self.drive, self.recur = network.core.bind()
-        self._hidden = narrow_layer(*without_bias(network.hidden.weight))
-        self._encoder = network.encoder.bind(network.whitening)
         self._inverse_step = (1 / network.step_size).nan_to_num(posinf=0)
         if not network.feedback:
             return
+        self._hidden = narrow_layer(*without_bias(network.hidden.weight))
+        self._encoder = network.encoder.bind(network.whitening)
         skip, skip_bias = without_bias(network.skip.weight * (network.residual * network.bypass))
         out, out_bias = without_bias(network.out.weight * network.residual)
         linear, bias = without_bias(network.linear)
@@ -214,11 +220,10 @@ class Dynamics:
         """The state at a `(B, history size)` history, with nothing known before it."""
         network = self.network
         history = history.expand(network.members, -1, -1)
-        features = F.pad(history, (0, network.action_size))
-        if not isinstance(network.core, Stack):
-            return State(history, network.core.initial(self.encode(features)))
-        seen = torch.cat([features @ network.whitening, F.silu(self._encoder(features))], -1)
-        return State(history, network.core.confine(self._hidden(seen).mT))
+        if network.feedback:
+            inputs = self.encode(F.pad(history, (0, network.action_size)))
+            return State(history, network.core.initial(inputs))
+        return State(history, network.from_context(history))
 
     def predict(self, state: State, action: Tensor) -> tuple[Trace, Tensor]:
         """One step under `(E, B, A)` actions: its trace, and the core's next state."""

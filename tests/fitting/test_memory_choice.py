@@ -47,6 +47,12 @@ def test_a_fully_observed_task_needs_none(env):
     assert choose_memory(wm.collect(env, 1000, seed=0)) == (0, 0, 0)
 
 
+@pytest.mark.parametrize("steps", [300, 1000])
+def test_a_robots_kinematics_are_not_taken_for_memory(steps):
+    pytest.importorskip("mujoco")
+    assert choose_memory(wm.collect("Reacher-v5", steps, seed=1)).steps == 0
+
+
 def test_a_hidden_velocity_needs_a_step_or_two():
     angle = gym.spaces.Box(-1, 1, (2,))
     env = gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda seen: seen[:2], angle)

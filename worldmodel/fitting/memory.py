@@ -22,11 +22,12 @@ _PRICE = 8
 """A feature costs a network about this many times what it costs a regression."""
 _UNEXPLAINED = 0.15
 """The past can matter to a target only if the present leaves this share of its size open."""
-_GAIN, _SHARED_GAIN = 0.4, 0.7
+_GAIN, _SHARED_GAIN = 0.4, 0.6
 """It does if it shrinks that error to the first share, or the typical column's to the second. On a
 fully observed robot, it stands in for curvature well enough to halve a few columns' errors."""
-_ECHO = 0.2
-"""It also does if one value from the past explains this share of the remaining variance."""
+_ECHO, _STANDARD_ERRORS = 0.2, 3
+"""It also does if one value from the past explains this share of the remaining variance, by a
+margin that a few spikes can't give."""
 _NOISY = 0.5
 _SCANNED_ACTIONS = 8
 
@@ -79,48 +80,70 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
     ]
     rows = sample_rows(dataset, scales, candidates[-1], rng, most=most)
     columns = scales.moves & ~dataset.sparse
-    targets, observed = np.c_[rows.change[:, columns], _outcomes(dataset, rows)], columns.sum()
-    if not targets.shape[1] or len(targets) < 2 * (size + actions) + 8:
+    changes, outcomes = rows.change[:, columns], _outcomes(dataset, rows)
+    if not columns.any() or len(changes) < 2 * (size + actions) + 8:
         return Memory()
     history, action = np.hsplit(rows.features, [rows.features.shape[1] - actions])
     widths = np.array([history_size(size, actions, lags) for lags in candidates])
+    present, observed = np.c_[history[:, :size], action], columns.sum()
 
-    def regression(curved: int, widths: np.ndarray) -> _Regression:
-        """With random features of the first `curved` entries of the history."""
-        seen = np.c_[history[:, :curved], action].astype(np.float32)
-        count = min(_RANDOM_FEATURES, len(seen) // 4) if curved else 0
-        directions = rng.normal(size=(seen.shape[1], count)) / np.sqrt(max(seen.shape[1], 1))
-        mixed = seen @ (directions * rng.uniform(0.3, 1.5, count)).astype(np.float32)
-        mixed += rng.normal(size=count)
-        features = np.c_[np.ones(len(seen)), action, np.tanh(mixed), history[:, : widths[-1]]]
+    def regression(targets: np.ndarray, extra: np.ndarray, widths: np.ndarray) -> _Regression:
+        features = np.c_[np.ones(len(action)), action, extra, history[:, : widths[-1]]]
         return _nested(features, targets, features.shape[1] - widths[-1] + widths)
 
-    linear, markov = regression(0, widths), regression(size, widths[:1])
-    curved, best, lags = markov.errors, markov, 0
+    linear = regression(changes, action[:, :0], widths)
+    best = markov = regression(changes, _random_features(present, rng), widths[:1])
+    curved, lags = markov.errors, 0
     if len(candidates) > 1:
-        lagged = regression(widths[1], widths[1:])
-        curved = np.r_[curved, lagged.errors]
-        if observed:
-            scores = (_typical(errors[:, :observed]) for errors in (linear.errors, curved))
-            lags = _lags(candidates, *scores, (widths - size) / min(dataset.steps, MAX_ROWS))
+        recent = np.c_[history[:, : widths[1]], action]
+        lagged = regression(changes, _random_features(recent, rng), widths[1:])
+        curved, cost = np.r_[curved, lagged.errors], (widths - size) / min(dataset.steps, MAX_ROWS)
+        lags = _lags(candidates, _typical(linear.errors), _typical(curved), cost)
         best = lagged if lags else markov
 
     errors = np.minimum(linear.errors, curved)
+    if lags:  # the products in a robot's kinematics are what lags most often stand in for
+        errors[0] = np.minimum(
+            errors[0], regression(changes, _products(present), widths[:1]).errors
+        )
     least = errors.min(0)
     gains = least / errors[0]
-    shared = observed and _typical(gains[None, :observed])[0] < _SHARED_GAIN
-    helped = (errors[0] > _UNEXPLAINED) & (gains < (_SHARED_GAIN if shared else _GAIN))
+    gain = _SHARED_GAIN if _typical(gains[None])[0] < _SHARED_GAIN else _GAIN
+    helped = (errors[0] > _UNEXPLAINED) & (gains < gain) & (lags > 0)
     enough = (errors <= 0.9 * least + 0.1 * errors[0]).argmax(0)
-    predicted = best.predict(max(candidates.index(lags) - 1, 0))
+
+    # Like the model's own head, the regression of the outcomes knows where the step led.
+    arrival = (
+        np.c_[changes, _random_features(np.c_[present, changes], rng)] if outcomes.size else changes
+    )
+    predicted = np.c_[
+        best.predict(max(candidates.index(lags) - 1, 0)),
+        regression(outcomes, arrival, widths[:1]).predict(0),
+    ]
+    targets = np.c_[changes, outcomes]
     echoes = _echoes(dataset, scales, rows, targets, predicted, observed, min(reach - 1, MAX_LAGS))
     delay = echoes[:observed].max(initial=0)
     if delay > lags and history_size(size, actions, delay + 2) <= min(
         2 * _FEATURES, dataset.steps // 4
     ):
         lags = min(delay + 2, MAX_LAGS, reach - 1)
-    steps = np.maximum(np.take(candidates, enough) * helped, echoes).max()
-    noisy = observed and np.median(least[:observed]) > _NOISY
+    steps = np.r_[np.take(candidates, enough) * helped, echoes].max()
+    noisy = np.median(least) > _NOISY
     return Memory(int(lags), int(steps), _correlation_time(dataset, columns) if noisy else 0)
+
+
+def _random_features(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    count = min(_RANDOM_FEATURES, len(seen) // 4)
+    directions = rng.normal(size=(seen.shape[1], count)) / np.sqrt(seen.shape[1])
+    mixed = seen @ (directions * rng.uniform(0.3, 1.5, count)) + rng.normal(size=count)
+    return np.tanh(mixed.astype(np.float32))
+
+
+def _products(seen: np.ndarray) -> np.ndarray:
+    """Those of all pairs of columns, or of none if they would be too many."""
+    first, second = np.triu_indices(seen.shape[1])
+    wanted = slice(None if len(first) <= min(2 * _FEATURES, len(seen) // 2) else 0)
+    return seen[:, first[wanted]] * seen[:, second[wanted]]
 
 
 def _outcomes(dataset: Dataset, rows: Rows) -> np.ndarray:
@@ -190,31 +213,32 @@ def _echoes(
     centre = np.r_[scales.centre[:size], scales.action_centre, 0 * scales.action_centre]
     centre, is_input = centre.astype(data.flat_observations.dtype), np.arange(len(centre)) >= size
 
-    def sums(own: np.ndarray, lags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`(lags, pairs, columns)`: each feature's product with the error, and with itself."""
-        steps = rows.steps[own]
-        age, episode = dataset.age(steps), dataset.episode(steps)
-        weighted = (errors[own][:, target] * factors[own][:, factor]).T.astype(np.float32)
-        squares, found = np.square(factors[own]).T.astype(np.float32), []
-        for lag in lags:
-            at = steps - np.minimum(lag, age)
-            inputs = data.flat_inputs[at]
-            moves = inputs - data.flat_inputs[steps - np.minimum(lag + 1, age)]
-            past = np.hstack([data.flat_observations[at + episode, :size], inputs, moves]) - centre
-            past = past.astype(np.float32, copy=False) * (age >= lag)[:, None]
-            found.append([weighted @ past, (squares @ np.square(past))[factor]])
-        products, sizes = np.stack(found, 1).astype(np.float64)
-        return products, sizes + 1e-30
+    def past(steps: np.ndarray, lag: int) -> np.ndarray:
+        age = dataset.age(steps)
+        at, before = (steps - np.minimum(back, age) for back in (lag, lag + 1))
+        seen, inputs = data.flat_observations[at + dataset.episode(at), :size], data.flat_inputs[at]
+        values = np.hstack([seen, inputs, inputs - data.flat_inputs[before]]) - centre
+        return values.astype(np.float32, copy=False) * (age >= lag)[:, None]
 
     half = np.arange(len(errors)) // 25 % 2 == 0
-    products, sizes = sums(half, np.arange(1, longest + 1))
+    weighted = (errors[half][:, target] * factors[half][:, factor]).T.astype(np.float32)
+    squares, found = np.square(factors[half]).T.astype(np.float32), []
+    for lag in range(1, longest + 1):
+        values = past(rows.steps[half], lag)
+        found.append([weighted @ values, (squares @ np.square(values))[factor]])
+    products, energies = np.stack(found, 1).astype(np.float64) + 1e-30  # (lags, pairs, columns)
     for number in np.flatnonzero(wanted):
-        explained = products**2 / sizes * (target == number)[:, None] * (is_input | outcome[number])
-        lag, *which = best = np.unravel_index(explained.argmax(), explained.shape)
-        product, energy = (part[0, *which] for part in sums(~half, np.array([lag + 1])))
-        slope = products[best] / sizes[best]
-        if 2 * slope * product - slope**2 * energy > _ECHO * np.square(errors[~half, number]).sum():
-            echoes[number] = lag + 1
+        own = (target == number)[:, None] & (is_input | outcome[number])
+        back, pair, column = best = np.unravel_index(
+            (products**2 / energies * own).argmax(), products.shape
+        )
+        feature = past(rows.steps[~half], int(back) + 1)[:, column] * factors[~half, factor[pair]]
+        error = errors[~half, number]
+        gains = error**2 - (error - products[best] / energies[best] * feature) ** 2
+        if gains.sum() > max(
+            _ECHO * error @ error, _STANDARD_ERRORS * gains.std() * len(gains) ** 0.5
+        ):
+            echoes[number] = back + 1
     return echoes
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import worldmodel as wm
 from lab.systems import Episodes
 from worldmodel.analysis import branches
-from worldmodel.analysis.samples import Points, core_points
+from worldmodel.analysis.samples import Points
 from worldmodel.analysis.sensitivity import perturbation_growth
 from worldmodel.cores import RouterCore
 
@@ -18,7 +18,7 @@ def along(model: wm.WorldModel, episodes: Episodes, steps: int) -> Points:
     end = WARM_UP + steps
     observations, actions = episodes.observations[:, : end + 1], episodes.actions[:, :end]
     wanted = np.tile(np.arange(end) >= WARM_UP, (len(actions), 1))
-    points = core_points(model, observations, actions, wanted)
+    points = model.core_points(observations, actions, wanted)
     return Points(*(part.unflatten(1, (-1, steps)) for part in points))
 
 

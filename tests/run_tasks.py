@@ -23,7 +23,7 @@ TINY = {
     "algo_kwargs": {"learning_starts": 0, "batch_size": 16},
     "eval_episodes": 0,
 }
-"""With 48 real steps, the rounds end after 24, 34 and 48, each within an episode of `Plant`."""
+"""With 48 real steps, the rounds end after 16, 32 and 48, each within an episode of `Plant`."""
 
 
 class Plant(gym.Env):

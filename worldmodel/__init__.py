@@ -12,12 +12,15 @@ from worldmodel.imagine.envs import ImaginedEnv, ImaginedVectorEnv
 from worldmodel.imagine.settings import Imagination
 from worldmodel.model.model import WorldModel, load
 from worldmodel.model.network import Architecture, State
+from worldmodel.model.responses import StepResponse
 from worldmodel.model.rollout import Trajectory
+from worldmodel.model.support import BlindSpot
 from worldmodel.validation.stability import stability
 
 __all__ = [
     "GRU",
     "Architecture",
+    "BlindSpot",
     "Core",
     "CoreSettings",
     "DataWarning",
@@ -30,6 +33,7 @@ __all__ = [
     "Router",
     "Simplex",
     "State",
+    "StepResponse",
     "Trajectory",
     "WorldModel",
     "collect",

@@ -6,6 +6,7 @@ from worldmodel_agents.export import export_onnx
 from worldmodel_agents.offline import train_offline
 from worldmodel_agents.runs.run import Run, load_run
 from worldmodel_agents.sb3.adapter import adapt
+from worldmodel_agents.sb3.lookahead import LookaheadSAC
 from worldmodel_agents.sb3.memory import WithMemory
 from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.settings import Learning
@@ -17,6 +18,7 @@ __all__ = [
     "Evaluation",
     "ImaginedVecEnv",
     "Learning",
+    "LookaheadSAC",
     "Planner",
     "Run",
     "Sweep",

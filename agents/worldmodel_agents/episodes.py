@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.data.rollouts import Rollouts
+from worldmodel import Rollouts
 
 
 def episode_returns(rollouts: Rollouts) -> np.ndarray:

@@ -10,21 +10,14 @@ from scipy.special import stdtrit
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from worldmodel.common.errors import InputError
-from worldmodel.common.randomness import numpy_generator
-from worldmodel.common.settings import require_count
-from worldmodel.common.storage import PathLike
-from worldmodel.data.collecting.collector import Collector
-from worldmodel.data.collecting.environments import EnvLike
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.imagine.rewards import RewardFunction
-from worldmodel.imagine.settings import Imagination
-from worldmodel.imagine.simulator import Simulator
-from worldmodel.model.model import WorldModel
+from worldmodel import Imagination, InputError, Rollouts, WorldModel
+from worldmodel.common import PathLike, numpy_generator, require_count
+from worldmodel.data.collecting import Collector, EnvLike
+from worldmodel.imagine import RewardFunction, Simulator
 from worldmodel_agents.episodes import episode_returns, first_observations
 from worldmodel_agents.film import Film
-from worldmodel_agents.policy.trust import is_noisy
-from worldmodel_agents.sb3.adapter import Adapted, Adapter, make_single
+from worldmodel_agents.noise import is_noisy
+from worldmodel_agents.sb3.adapter import Adapted, Adapter, opened
 from worldmodel_agents.sb3.isolation import isolated
 
 MAX_EPISODES = 100_000
@@ -104,19 +97,14 @@ def evaluate(
     env_kwargs = env_kwargs or {}
     if gif is not None and not isinstance(env, gym.Env) and not callable(env):
         env_kwargs = env_kwargs | {"render_mode": "rgb_array"}
-    with isolated(int(seed)):
-        made = make_single(env, env_kwargs)
-        try:
-            film = None if gif is None else Film(made, gif)
-            real = _Episodes(film or made, int(seed), max_steps or time_limit(made) or STEP_CAP)
-            collector, actor = Collector(real), actor_for(policy, made, deterministic)
-            while real.ended < episodes:
-                collector.run(1, actor)
-            if film is not None:
-                film.save()
-        finally:
-            if made is not env:
-                made.close()
+    with isolated(int(seed)), opened(env, env_kwargs) as made:
+        film = None if gif is None else Film(made, gif)
+        real = _Episodes(film or made, int(seed), max_steps or time_limit(made) or STEP_CAP)
+        collector, actor = Collector(real), actor_for(policy, made, deterministic)
+        while real.ended < episodes:
+            collector.run(1, actor)
+        if film is not None:
+            film.save()
     rollouts = collector.rollouts()
     return Evaluation(episode_returns(rollouts), rollouts.lengths, real.capped, rollouts)
 

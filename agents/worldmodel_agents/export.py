@@ -1,21 +1,18 @@
 """A run's deterministic policy as an ONNX graph, from real observations to real actions."""
 
-from typing import Any
-
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from worldmodel.common.errors import InputError
-from worldmodel.common.storage import PathLike
-from worldmodel.export.columns import Columns
-from worldmodel.export.edge import Edge
-from worldmodel.export.graph import write_graph
-from worldmodel.imagine.tracking import Tracker
+from worldmodel import InputError
+from worldmodel.common import PathLike
+from worldmodel.export import Columns, Edge, write_graph
+from worldmodel.imagine import Tracker
 from worldmodel.model import latent
 from worldmodel_agents.runs.run import Run
+from worldmodel_agents.sb3.adapter import shaped
 from worldmodel_agents.sb3.isolation import isolated
 
 
@@ -35,7 +32,7 @@ class _Policy(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         packed = inputs["observation"]
         if self.adapter.keeps_observations:
-            seen = _shaped(packed, self.policy.observation_space)
+            seen = shaped(packed, self.policy.observation_space)
         else:
             seen = self.observations.expand(packed).float()
         chosen = self.policy._predict(seen, deterministic=True)
@@ -45,14 +42,6 @@ class _Policy(nn.Module):
         elif not isinstance(self.policy.action_space, spaces.Box):
             chosen = chosen + self.actions.low
         return self.actions.confine(chosen)
-
-
-def _shaped(packed: Tensor, space: spaces.Space) -> Any:
-    """Packed rows as the batch that SB3 expects of a space that it takes as it is."""
-    if not isinstance(space, spaces.Dict):
-        return packed.reshape(-1, *(space.shape or ()))
-    parts = packed.split([torch.Size(part.shape or ()).numel() for part in space.values()], 1)
-    return {key: _shaped(part, space[key]) for key, part in zip(space.keys(), parts, strict=True)}
 
 
 class _Remembering(nn.Module):

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 from PIL import Image
 
+from worldmodel import InputError
 from worldmodel.common import storage
-from worldmodel.common.errors import InputError
 
 _MOST_FRAMES = 256
 _SIDE = 400

@@ -1,33 +1,33 @@
 """`train_offline`: a policy from data alone."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from worldmodel.common import storage
-from worldmodel.common.errors import InputError
-from worldmodel.common.randomness import settled_seed
-from worldmodel.cores import CoreSettings
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.fitting.effort import resolve
-from worldmodel.fitting.fit import fit
-from worldmodel.imagine.rewards import RewardFunction, require_reward_function
-from worldmodel.model.model import WorldModel
+from worldmodel import CoreSettings, Imagination, InputError, Rollouts, WorldModel, fit
+from worldmodel.common import PathLike, settled_seed, storage
+from worldmodel.fitting import resolve
+from worldmodel.imagine import RewardFunction, Simulator, require_reward_function
 from worldmodel_agents.description import describe
 from worldmodel_agents.evaluation import evaluate_imagined
-from worldmodel_agents.policy.diagnosis import needs_memory
-from worldmodel_agents.policy.practice import Caution, imagination_for, practise
-from worldmodel_agents.policy.trust import SHORTEST, trusted_horizon
+from worldmodel_agents.policy.learner import learn, reach
+from worldmodel_agents.policy.model_error import LONGEST, model_error
 from worldmodel_agents.runs.run import Run, conclude
 from worldmodel_agents.sb3.algorithms import Algo
 from worldmodel_agents.sb3.isolation import isolated
+from worldmodel_agents.scaling import RewardScale, standardise
 from worldmodel_agents.settings import Learning, learning_from
 
-_EFFORT = 4
-"""The policy trains for as long as in this many of `train`'s rounds."""
+_WORK = {"quick": 200, "normal": 500}
+_STAGES = 4
+"""The learning rate falls in so many steps."""
 _HELD_OUT = 0.05
-_CAUTION = Caution(disagreement=1.0, range=0.5)
+_PENALTY, _RANGE_PENALTY = 1.0, 0.5
+"""In units of what one step's reward can matter."""
+_ONLINE_ONLY = ("explore", "curiosity", "collect_with", "on_round")
+_SAMPLE_ENVS, _SAMPLE_STEPS = 512, 8
 
 
 def train_offline(
@@ -36,8 +36,8 @@ def train_offline(
     penalty: float | None = None,
     seed: int | None = 0,
     algo: Algo = None,
-    core: str | CoreSettings = "simplex",
-    out: storage.PathLike | None = None,
+    core: str | CoreSettings | None = None,
+    out: PathLike | None = None,
     *,
     progress: bool | None = None,
     **settings: Any,
@@ -55,13 +55,11 @@ def train_offline(
         core: As in `fit`. A fitted model keeps its own.
         out: A new or empty folder for the results.
         progress: Whether the fit shows a bar. By default it shows on a terminal.
-        **settings: The other fields of `Learning`.
+        **settings: The other fields of `Learning`, apart from those about real steps and rounds.
     """
     started, seed = time.perf_counter(), settled_seed(seed)
-    if isinstance(data, WorldModel):
-        core = data.core
     learning = learning_from(settings | {"algo": algo, "core": core, "penalty": penalty})
-    _check(data, reward, learning)
+    _check(data, reward, learning, [name for name, value in settings.items() if value is not None])
     if out is not None:
         storage.require_free(out)
 
@@ -70,28 +68,33 @@ def train_offline(
         learning.agent(data, 0.0)  # so that wrong arguments are refused ahead of the fit
         if isinstance(data, WorldModel):
             model, rollouts, held_out = data.to(learning.device), None, None
-            memory, horizon = data.preprocessor.lags > 0, SHORTEST
+            learning, trusted = replace(learning, core=data.core), LONGEST // 2
         else:
             rollouts, (fitted, held_out) = data, data.split(1 - _HELD_OUT)
             options: dict[str, Any] = {"progress": progress, "device": learning.device}
-            model = fit(fitted, core, "quick", seed, **learning.fit_kwargs | options)
-            memory, horizon = needs_memory(data), trusted_horizon(model, held_out)
-        length = model.episode_length
-        memory = memory if learning.memory is None else learning.memory
-        agent = learning.agent(model, learning.discount(length, model.terminates), memory)
-        imagination = imagination_for(
-            agent, model, learning, horizon, length, _CAUTION, rng, reward
-        )
-        practise(agent, model, imagination, learning, _EFFORT, length, rng, rollouts)
+            model = fit(fitted, learning.core, "quick", seed, **learning.fit_kwargs | options)
+            trusted = model_error(model, held_out).trusted_horizon
+        length, work = model.episode_length, _WORK[learning.effort]
+        memory = model.preprocessor.lags > 0 if learning.memory is None else learning.memory
+        agent = learning.agent(model, learning.discount(length), memory, work)
+        if not memory:
+            standardise(agent.algorithm.policy, model)
 
-    used = learning.describe(agent) | describe(
-        {
-            "seed": seed,
-            "reward": reward,
-            "penalty": imagination.penalty,
-            "range_penalty": imagination.range_penalty,
-        }
-    )
+        rewards, terminated = _sample_rewards(model, reward, rng)
+        agent = replace(agent, scale=RewardScale.of(rewards, terminated, agent.gamma))
+        ordinary = rewards if terminated.all() else rewards[~terminated]
+        unit = float(max(ordinary.std(), abs(ordinary.mean()) * model.terminates))
+        defaults = {"penalty": _PENALTY * unit, "range_penalty": _RANGE_PENALTY * unit}
+        unset: dict[str, Any] = {k: v for k, v in defaults.items() if getattr(learning, k) is None}
+        learning = replace(learning, **unset)
+        imagination = learning.imagination(
+            learning.horizon or reach(agent, trusted, length), reward
+        )
+        steps = -(-learning.steps(agent, work) // _STAGES)
+        for remaining in np.linspace(1, 0, _STAGES, endpoint=False).tolist():
+            learn(agent, model, imagination, learning, steps, remaining, rollouts, rng)
+
+    used = learning.describe(agent) | describe({"seed": seed, "reward": reward})
     run = Run(agent, model, rollouts, {"real_steps": 0, "settings": used}, held_out=held_out)
     run.imagined = evaluate_imagined(run, model, seed=seed, reward=reward)
     conclude(run, time.perf_counter() - started)
@@ -100,9 +103,26 @@ def train_offline(
     return run
 
 
-def _check(data: Any, reward: RewardFunction | None, learning: Learning) -> None:
+def _sample_rewards(
+    model: WorldModel, reward: RewardFunction | None, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rewards and terminations of a few random steps from the data's states."""
+    simulator = Simulator(model, _SAMPLE_ENVS, Imagination(reward=reward))
+    simulator.seed(rng)
+    simulator.reset()
+    codec, steps = model.action_codec, []
+    for _ in range(_SAMPLE_STEPS):
+        flat = rng.uniform(codec.low, codec.high, (_SAMPLE_ENVS, codec.size))
+        steps.append(simulator.step(codec.decode(flat)))
+        simulator.reset(steps[-1].terminated)
+    return np.hstack([s.rewards for s in steps]), np.hstack([s.terminated for s in steps])
+
+
+def _check(data: Any, reward: RewardFunction | None, learning: Learning, given: list[str]) -> None:
+    idle = dict.fromkeys(_ONLINE_ONLY, "there are no real steps or rounds")
     if isinstance(data, WorldModel):
         logged, members = data.has_rewards, data.architecture.members
+        idle |= dict.fromkeys(("fit_kwargs", "real_share"), "the model is fitted already")
     elif isinstance(data, Rollouts):
         logged = data.flat_rewards is not None
         members = resolve("quick", 1, learning.fit_kwargs)[1].members
@@ -110,6 +130,10 @@ def _check(data: Any, reward: RewardFunction | None, learning: Learning) -> None
         raise InputError(
             f"Can't train from a {type(data).__name__}. Give Rollouts or a WorldModel."
         )
+    if reward is not None:
+        idle["real_share"] = "a reward function replaces the logged rewards"
+    for name in idle.keys() & given:
+        raise InputError(f"{name} would have no effect, since {idle[name]}. Leave it out.")
     if reward is None and not logged:
         raise InputError(
             "The data has no rewards. Name its reward column, or give reward=function."

@@ -10,17 +10,16 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from torch import Tensor
 
-from worldmodel.imagine.rewards import RewardFunction
-from worldmodel.imagine.settings import Imagination
-from worldmodel.imagine.simulator import Simulator
-from worldmodel.model.model import WorldModel
+from worldmodel import WorldModel
 
 _FINEST = 0.2
-_SAMPLE_ENVS, _SAMPLE_STEPS = 512, 8
 
 
 class Standardise(BaseFeaturesExtractor):
-    """A policy's first layer, so that the policy takes raw observations, also once it is saved."""
+    """A policy's first layer, so that the policy takes raw observations, also once it is saved.
+
+    Stored `policy.zip` files name this class, so it must stay in this module.
+    """
 
     centre: Tensor
     gain: Tensor
@@ -40,8 +39,8 @@ class Standardise(BaseFeaturesExtractor):
         return ((observations.flatten(1) - self.centre) * self.gain).asinh()
 
 
-def standardise(policy: torch.nn.Module, model: WorldModel) -> None:
-    """Give every `Standardise` in the policy the scales of the model's data."""
+def standardise(policy: torch.nn.Module, model: WorldModel, share: float = 1.0) -> None:
+    """Move every `Standardise` in the policy that `share` of the way to the data's scales."""
     scales, codec = model.preprocessor.scales, model.observation_codec
     rows = model.starts.seen
     centre = np.median(rows, 0).astype(np.float64)
@@ -57,8 +56,8 @@ def standardise(policy: torch.nn.Module, model: WorldModel) -> None:
         )
     for module in policy.modules():
         if isinstance(module, Standardise):
-            module.centre.copy_(torch.from_numpy(centre))
-            module.gain.copy_(torch.from_numpy(1 / spread))
+            module.centre.lerp_(module.centre.new_tensor(centre), share)
+            module.gain.pow_(1 - share).mul_(module.gain.new_tensor(spread**-share))
 
 
 class RewardScale(NamedTuple):
@@ -68,52 +67,20 @@ class RewardScale(NamedTuple):
     charge: float
     """What the steps after a termination would have lost to centring."""
     spread: float
-    step: float = 1.0
-    """How much one ordinary step's reward can matter: its spread or, if episodes can end, size."""
-    living: float = 0.0
-    """What an ordinary step pays, if episodes can end and going on pays. Otherwise 0."""
 
-    def __call__(self, rewards: np.ndarray, terminated: np.ndarray) -> np.ndarray:
+    @classmethod
+    def of(cls, rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> RewardScale:
+        """The scale of some steps. With the charge, every value falls by `centre / (1 - gamma)`."""
+        centre = float(rewards.mean()) if gamma < 1 else 0.0
+        charge = centre and centre * gamma / (1 - gamma)
+        spread = float((rewards - charge * terminated).std())
+        return cls(centre, charge, spread if spread > 1e-9 * abs(centre) else 1.0)
+
+    def __call__(self, rewards: Any, terminated: Any) -> Any:
         return (rewards - self.centre - self.charge * terminated) / self.spread
 
-
-def reward_scale(
-    model: WorldModel, reward: RewardFunction | None, gamma: float, rng: np.random.Generator
-) -> RewardScale:
-    """The scale of the rewards of a few random steps from the data's states."""
-    rewards, terminated = _sample_rewards(model, reward, rng)
-    centre = float(rewards.mean()) if gamma < 1 else 0.0
-    charge = termination_charge(centre, gamma)
-    spread = float((rewards - charge * terminated).std())
-    if reward is None and model.preprocessor.scales.rewards_vary:
-        spread = max(
-            spread, model.preprocessor.scales.reward[1]
-        )  # the sample may miss a rare reward
-    ordinary = rewards if terminated.all() else rewards[~terminated]
-    usual, scatter = float(ordinary.mean()) * model.terminates, float(ordinary.std())
-    spread = spread if spread > 1e-9 * abs(centre) else 1.0
-    return RewardScale(centre, charge, spread, max(scatter, abs(usual)), usual * (usual > scatter))
-
-
-def termination_charge(centre: float, gamma: float) -> float:
-    """With it, centring lowers every value by `centre / (1 - gamma)`."""
-    return centre and centre * gamma / (1 - gamma)
-
-
-def _sample_rewards(
-    model: WorldModel, reward: RewardFunction | None, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    simulator = Simulator(model, _SAMPLE_ENVS, Imagination(reward=reward))
-    simulator.seed(rng)
-    simulator.reset()
-    codec, rewards, terminations = model.action_codec, [], []
-    for _ in range(_SAMPLE_STEPS):
-        flat = rng.uniform(codec.low, codec.high, (_SAMPLE_ENVS, codec.size))
-        step = simulator.step(codec.decode(flat))
-        simulator.reset(step.terminated)
-        rewards.append(step.rewards)
-        terminations.append(step.terminated)
-    return np.concatenate(rewards), np.concatenate(terminations)
+    def undo(self, scaled: np.ndarray, terminated: np.ndarray) -> np.ndarray:
+        return scaled * self.spread + self.centre + self.charge * terminated
 
 
 class ScaledRewards(VecEnvWrapper):

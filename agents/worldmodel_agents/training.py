@@ -8,27 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from worldmodel.common import storage
-from worldmodel.common.errors import InputError
-from worldmodel.common.progress import progress_bar
-from worldmodel.common.randomness import settled_seed
-from worldmodel.common.settings import require_count
-from worldmodel.common.stopping import stoppable
-from worldmodel.cores import CoreSettings, core_settings
-from worldmodel.data.collecting.collector import MAX_VALUES
-from worldmodel.data.collecting.environments import EnvLike
+from worldmodel import CoreSettings, InputError
+from worldmodel.common import require_count, settled_seed, stoppable, storage
+from worldmodel.cores import core_settings
+from worldmodel.data.collecting import MAX_VALUES, EnvLike
 from worldmodel_agents.description import describe
 from worldmodel_agents.evaluation import MAX_EPISODES, evaluate, evaluate_imagined
 from worldmodel_agents.policy.loop import Loop, RunState
-from worldmodel_agents.policy.schedule import SCHEDULES
+from worldmodel_agents.runs.progress import showing
 from worldmodel_agents.runs.resuming import RunCollector
 from worldmodel_agents.runs.run import Run, conclude, load_run
 from worldmodel_agents.runs.run_folder import RunFolder
 from worldmodel_agents.sb3 import algorithms
-from worldmodel_agents.sb3.adapter import Adapter, make_single
+from worldmodel_agents.sb3.adapter import Adapter, opened
 from worldmodel_agents.sb3.algorithm_state import require_finite
 from worldmodel_agents.sb3.algorithms import Algo
 from worldmodel_agents.sb3.isolation import isolated
+from worldmodel_agents.schedule import round_ends
 from worldmodel_agents.settings import learning_from
 
 
@@ -64,10 +60,10 @@ def train(
         out: A new or empty folder for each real step, each round's checkpoint and the results.
         env_kwargs: For making the environment.
         resume: Go on with the run in `out`, if there is one. A larger `real_steps` extends it.
-        rounds: How often to collect, fit and train. None takes up to 8, by the budget.
+        rounds: How often to collect, fit and train. None does so every 25 to 250 steps.
         eval_seed: The first evaluation episode's reset seed.
         eval_max_steps: As `max_steps` in `evaluate`.
-        progress: Whether to show a bar. By default it shows on a terminal.
+        progress: False is silent. Otherwise a terminal gets a bar, and a pipe a line now and then.
         on_start: Called with `out` once the settings are accepted, before any real step.
         **settings: The other fields of `Learning`.
     """
@@ -80,7 +76,7 @@ def train(
         require_count("eval_max_steps", eval_max_steps, 1)
     if resume and out is None:
         raise InputError("resume=True needs `out`, the folder of the run to go on with.")
-    ends = SCHEDULES[learning.effort].ends(real_steps, rounds)
+    ends = round_ends(real_steps, learning.effort, rounds)
     testing = describe(
         {"eval_episodes": eval_episodes, "eval_seed": eval_seed, "eval_max_steps": eval_max_steps}
     )
@@ -94,9 +90,7 @@ def train(
                 seed = folder.record["settings"]["seed"]
         seed = settled_seed(seed)
         stack.enter_context(isolated(seed))
-        real = make_single(env, env_kwargs)
-        if real is not env:
-            stack.callback(real.close)
+        real = stack.enter_context(opened(env, env_kwargs))
         collector, state = RunCollector(real, seed, env_kwargs), RunState()
         collector.prepare(real_steps, None)
         loop = Loop(collector, learning, ends, seed)
@@ -114,23 +108,19 @@ def train(
                 started -= sum(record["seconds"] for record in state.rounds)
             try:
                 _play(loop, collector, state, folder, progress)
-                run = loop.result(state)
-                name = env if isinstance(env, str) else None
-                run.metrics["settings"] |= (
-                    describe({"env": name, "env_kwargs": env_kwargs}) | testing
-                )
+                assert state.agent is not None and state.model is not None
+                run = Run(state.agent, state.model, state.rollouts, loop.metrics(state))
+                run.env_kwargs = env_kwargs
+                named = {"env": env if isinstance(env, str) else None}
+                run.metrics["settings"] |= named | {"env_kwarg_names": sorted(env_kwargs)} | testing
                 run.metrics["resumes"] = folder.record["resumes"] if folder else []
                 if folder is not None:
                     folder.save_agent(run)  # first, since the evaluation may fail
                 if eval_episodes:
-                    run.evaluation = evaluate(
-                        run,
-                        env,
-                        eval_episodes,
-                        eval_seed,
-                        max_steps=eval_max_steps,
-                        env_kwargs=env_kwargs,
-                    )
+                    with opened(env, env_kwargs) as judge:
+                        run.evaluation = evaluate(
+                            run, judge, eval_episodes, eval_seed, max_steps=eval_max_steps
+                        )
                     run.held_out = run.evaluation.rollouts
                 length = eval_max_steps or (None if run.held_out else loop.episode_length())
                 run.imagined = evaluate_imagined(
@@ -184,7 +174,7 @@ def _play(
     """Play the rounds that `state` lacks. Those of an earlier, smaller budget stay as they were."""
     played = [record["real_steps"] for record in state.rounds]
     loop.ends = played + [end for end in loop.ends if end > collector.steps]
-    with progress_bar(progress, total=len(loop.ends), initial=len(played), unit="round") as bar:
+    with showing(progress, collector.steps, loop.ends[-1]) as show:
         while len(state.rounds) < len(loop.ends):
             collector.begin_round()
             try:
@@ -194,5 +184,4 @@ def _play(
                     require_finite(state.agent.algorithm)
             if folder is not None:
                 folder.save_round(state, last=len(state.rounds) == len(loop.ends))
-            bar.set_postfix({k: state.rounds[-1][k] for k in ("real_steps", "imagined_return")})
-            bar.update()
+            show(state.rounds[-1])

@@ -1,42 +1,39 @@
-"""Real steps and CPU seconds that model-free SB3 needs: tuned for few steps, and as in the RL Zoo.
+"""Real steps and CPU seconds that model-free SB3 needs: SAC or DQN tuned for few steps, and CrossQ.
 
-Training stops at the first evaluation that counts as solved, at 20 times our target, or when its
-CPU allowance is spent. Finished runs are kept in the result file and not repeated.
+Training stops at the first evaluation that counts as solved, at 20 times our budget, or when its
+CPU allowance is spent. On the robots it gets our budget, and one evaluation at the end.
 """
 
+import re
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 import tyro
-from control_tasks import EPISODES, HIDDEN, TASKS, Task, read, record, score
-from figures import RESULTS
-from stable_baselines3 import DQN, PPO, SAC
+from control_tasks import HIDDEN, ROBOTS, TASKS, Task, score
+from figures import Results
+from sb3_contrib import CrossQ
+from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
-from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 CAP = 20
 SPACING = 1.12
 """Each evaluation comes after this many times the steps of the one before."""
-_SLOW = ("Reacher-v5", "LunarLander-v3")
+SOURCES = ("scripts/benchmarks/agent_baselines.py", "scripts/benchmarks/control_tasks.py", "envs")
 
 
 @dataclass(frozen=True)
 class Baseline:
     algo: type
     arguments: dict[str, Any]
-    envs: int = 1
     normalise: dict[str, bool] = field(default_factory=dict)
     """Arguments of `VecNormalize`. Without any it is left out."""
-    planned: int | None = None
-    """The steps that schedules are laid out over. None takes the cap."""
 
 
 def tuned(task: Task) -> Baseline:
@@ -65,46 +62,17 @@ def tuned(task: Task) -> Baseline:
         return Baseline(DQN, shared | dqn, normalise=scaled)
     sac: dict[str, Any] = {"learning_rate": 3e-3, "gamma": 0.97, "tau": 0.05, "gradient_steps": 3}
     sac |= {"ent_coef": "auto_0.2"}
+    if task.name in ROBOTS:
+        sac |= {"learning_rate": 2e-3, "gamma": 0.99, "tau": 0.02, "learning_starts": 500}
     if task.name == "MountainCarContinuous-v0":  # white noise never reaches the goal
         noise = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.full(1, 2.0), theta=1.0, dt=0.05)
         sac |= {"action_noise": noise, "gamma": 0.995, "n_steps": 10, "learning_rate": 1e-3}
     return Baseline(SAC, shared | sac, normalise=scaled)
 
 
-_MUJOCO = Baseline(SAC, {"learning_starts": 10_000})
-_ZOO = {
-    "CartPole-v1": Baseline(
-        PPO,
-        {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20}
-        | {"learning_rate": LinearSchedule(1e-3, 0, 1), "clip_range": LinearSchedule(0.2, 0, 1)},
-        envs=8,
-        planned=100_000,
-    ),
-    "Acrobot-v1": Baseline(
-        PPO,
-        {"n_steps": 256, "gae_lambda": 0.94, "n_epochs": 4},
-        envs=16,
-        normalise={"norm_obs": True, "norm_reward": True},
-    ),
-    "LunarLander-v3": Baseline(
-        PPO,
-        {"n_steps": 1024, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4, "ent_coef": 0.01},
-        envs=16,
-    ),
-    "MountainCarContinuous-v0": Baseline(
-        SAC,
-        {"buffer_size": 50_000, "batch_size": 512, "ent_coef": 0.1, "gamma": 0.9999, "tau": 0.01}
-        | {"train_freq": 32, "gradient_steps": 32, "learning_starts": 0, "use_sde": True}
-        | {"policy_kwargs": {"log_std_init": -3.67, "net_arch": [64, 64]}},
-    ),
-    "Reacher-v5": _MUJOCO,
-    "InvertedDoublePendulum-v5": _MUJOCO,
-}
-
-
-def zoo(task: Task) -> Baseline:
-    """The RL Zoo's SAC or, for discrete actions, PPO. A task that it lacks gets Pendulum's."""
-    return _ZOO.get(task.name, Baseline(SAC, {"learning_rate": 1e-3}))
+def crossq(task: Task) -> Baseline:
+    """sb3-contrib's defaults, with critics narrow enough for a CPU."""
+    return Baseline(CrossQ, {"policy_kwargs": {"net_arch": {"pi": [256, 256], "qf": [256, 256]}}})
 
 
 class Watch(BaseCallback):
@@ -113,7 +81,8 @@ class Watch(BaseCallback):
     def __init__(self, task: Task, envs: gym.vector.VectorEnv, seconds: float) -> None:
         super().__init__()
         self.task, self.envs, self.seconds = task, envs, seconds
-        self.due, self.started = task.target / 10, time.process_time()
+        self.most = task.target * (1 if task.name in ROBOTS else CAP)
+        self.due, self.started = self.most / (1 if task.name in ROBOTS else 50), time.process_time()
         self.curve: list[list[float]] = []
 
     def predict(self, observations: np.ndarray, *rest: Any, **options: Any) -> Any:
@@ -123,7 +92,7 @@ class Watch(BaseCallback):
 
     def _on_step(self) -> bool:
         spent = time.process_time() - self.started
-        over = self.num_timesteps >= CAP * self.task.target or spent > self.seconds
+        over = self.num_timesteps >= self.most or spent > self.seconds
         if self.num_timesteps < self.due and not over:
             return True
         self.curve.append([self.num_timesteps, round(spent, 1), score(self, self.envs)])
@@ -136,42 +105,31 @@ def measure(task: Task, baseline: Baseline, seed: int, seconds: float) -> dict[s
         env = task.make()
         return gym.wrappers.FrameStackObservation(env, 3) if task.name == HIDDEN else env
 
-    watch = Watch(task, gym.vector.SyncVectorEnv([make] * EPISODES), seconds)
-    envs = make_vec_env(make, baseline.envs, seed)
+    watch = Watch(task, gym.vector.SyncVectorEnv([make] * task.judges().num_envs), seconds)
+    envs = make_vec_env(make, 1, seed)
     if baseline.normalise:
         envs = VecNormalize(envs, gamma=baseline.arguments.get("gamma", 0.99), **baseline.normalise)  # type: ignore[arg-type]
     agent = baseline.algo("MlpPolicy", envs, seed=seed, device="cpu", **baseline.arguments)
-    agent.learn(baseline.planned or CAP * task.target, watch)
+    agent.learn(watch.most, watch)
     return {"algo": baseline.algo.__name__, "curve": watch.curve}
 
 
-def main(
-    only: str = "",
-    kinds: tuple[str, ...] = ("tuned", "zoo"),
-    seeds: int = 3,
-    seconds: float = 3600,
-    out: Path = RESULTS / "agent_baselines.json",
-) -> None:
+def main(only: str = "", seeds: int = 3, seconds: float = 3600) -> None:
     """Measure the runs that the result file lacks.
 
     Args:
-        only: Measure just the tasks whose name contains this.
-        kinds: The baselines to measure.
-        seeds: Runs of the tuned baseline on each task but the slow ones. The rest get one.
+        only: Measure just the runs whose name matches this pattern, such as "Hopper.*crossq".
+        seeds: Runs of each baseline on each task.
         seconds: The CPU allowance of one run.
-        out: The result file.
     """
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
+    results = Results("agent_baselines", SOURCES)
     for seed in range(seeds):
-        for kind in kinds:
-            for name, task in TASKS.items():
-                wanted = only in name and (not seed or (kind == "tuned" and name not in _SLOW))
-                if wanted and str(seed) not in read(out).get(f"{name}: {kind}", {}):
-                    baseline = {"tuned": tuned, "zoo": zoo}[kind](task)
-                    record(
-                        out, f"{name}: {kind}", str(seed), measure(task, baseline, seed, seconds)
-                    )
+        for name, task in TASKS.items():
+            for kind in (tuned, crossq) if name in ROBOTS else (tuned,):
+                if re.search(only, key := f"{name}: {kind.__name__}: {seed}"):
+                    results.get(key, measure, task, kind(task), seed, seconds)
 
 
 if __name__ == "__main__":

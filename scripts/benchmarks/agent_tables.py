@@ -2,141 +2,122 @@
 
 import math
 from collections.abc import Iterator
-from statistics import geometric_mean, median
-from typing import Any, NamedTuple
+from statistics import median
 
-from agent_cases import CASES, Case
-from control_tasks import TASKS, Task, read
-from figures import DOCS, RESULTS, write_table
+import agent_baselines
+from agent_cases import CASES
+from control_tasks import ROBOTS, TASKS, Task
+from figures import DOCS, Results, write_table
 from matplotlib.figure import Figure
 
+import agents
 from worldmodel.reports import COLOURS, GREY, INK
 
-OURS, BASELINES = read(RESULTS / "agents.json"), read(RESULTS / "agent_baselines.json")
-AGENTS = {"ours": "worldmodel", "tuned": "Tuned SB3", "zoo": "RL Zoo"}
+type Curve = list[list[float]]
+type Row = list[str]
 
-Row = list[str]
-
-
-class Cost(NamedTuple):
-    """The median real steps at the first solved evaluation."""
-
-    value: float
-    solved: bool
-    """If not, the value is where training stopped."""
-
-    def __str__(self) -> str:
-        return f"{'' if self.solved else '> '}{self.value:,.0f}"
-
-
-def runs(task: Task, agent: str) -> list[dict[str, Any]]:
-    found = OURS.get(f"task: {task.name}") if agent == "ours" else None
-    return list((found or BASELINES.get(f"{task.name}: {agent}", {})).values())
-
-
-def cost(task: Task, agent: str) -> Cost:
-    curves = [run["curve"] for run in runs(task, agent)]
-    middle = median(
-        next((steps for steps, _, reached in curve if reached >= task.solved), math.inf)
-        for curve in curves
-    )
-    if middle < math.inf:
-        return Cost(middle, True)
-    return Cost(median(curve[-1][0] for curve in curves), False)
-
-
-def saving(baseline: str) -> str:
-    """The geometric mean of the baseline's cost over ours, on the tasks that we solve."""
-    pairs = [(cost(task, baseline), cost(task, "ours")) for task in TASKS.values()]
-    pairs = [(theirs, ours) for theirs, ours in pairs if ours.solved]
-    ratio = geometric_mean(theirs.value / ours.value for theirs, ours in pairs)
-    return f"{'' if all(theirs.solved for theirs, _ in pairs) else '> '}{ratio:.1f}×"
-
-
-def outcome(task: Task, results: list[dict[str, Any]]) -> Row:
-    """The seeds solved, the median and the worst return, and the median seconds, at the end."""
-    _, seconds, returns = zip(*(run["curve"][-1] for run in results), strict=True)
-    solved = f"{sum(value >= task.solved for value in returns)} of {len(returns)}"
-    if math.isnan(task.solved):
-        solved = f"{len(returns)} run"
-    return [solved, f"{median(returns):,.1f}", f"{min(returns):,.1f}", f"{median(seconds):.0f}"]
-
-
+MEASURED = (
+    Results("agents", agents.SOURCES).values
+    | Results("agent_baselines", agent_baselines.SOURCES).values
+)
 OUTCOME = ["Seeds solved", "Median return", "Worst", "CPU seconds"]
+
+
+def curves(name: str) -> list[Curve]:
+    """Each seed's real steps, CPU seconds and returns."""
+    return [run["curve"] for key, run in MEASURED.items() if key.rpartition(": ")[0] == name]
 
 
 def title(task: Task) -> str:
     return task.name.removeprefix("worldmodel/")
 
 
-def measured(*groups: str) -> Iterator[tuple[Case, list[dict[str, Any]]]]:
-    for case in CASES:
-        if case.group in groups and case.name in OURS:
-            yield case, list(OURS[case.name].values())
+def outcome(task: Task, runs: list[Curve]) -> Row:
+    _, seconds, returns = zip(*(curve[-1] for curve in runs), strict=True)
+    solved = f"{sum(value >= task.solved for value in returns)} of {len(returns)}"
+    return [solved, f"{median(returns):,.1f}", f"{min(returns):,.1f}", f"{median(seconds):.0f}"]
 
 
-def budgets() -> Iterator[Row]:
-    yield ["Task", "Real steps", "Solved at", *OUTCOME]
-    for case, results in measured("task", "more"):
-        goal = "" if math.isnan(case.task.solved) else f"{case.task.solved:,g}"
-        yield [title(case.task), f"{case.task.target:,}", goal, *outcome(case.task, results)]
+def first_solved(task: Task, runs: list[Curve]) -> str:
+    """The median run's real steps and seconds at its first solved evaluation."""
+    if not runs:
+        return "not run"
+    found = (next((p for p in curve if p[2] >= task.solved), None) or curve[-1] for curve in runs)
+    failed, steps, seconds = sorted((p[2] < task.solved, *p[:2]) for p in found)[len(runs) // 2]
+    return f"{'> ' * failed}{steps:,} in {seconds:.0f} s ({len(runs)})"
 
 
-def comparison() -> Iterator[Row]:
-    yield ["Task", *AGENTS.values(), "Seeds of each"]
+def tasks() -> Iterator[Row]:
+    yield ["Task", "Real steps", "Solved at", *OUTCOME, "Tuned SB3's steps (seeds)"]
     for task in TASKS.values():
-        counts = ", ".join(str(len(runs(task, agent))) for agent in AGENTS)
-        yield [title(task), *(str(cost(task, agent)) for agent in AGENTS), counts]
-    yield ["Geometric mean, over ours", "", saving("tuned"), saving("zoo"), ""]
+        if task.name not in ROBOTS and (runs := curves(f"task: {task.name}")):
+            theirs = first_solved(task, curves(f"{task.name}: tuned"))
+            yield [
+                title(task),
+                f"{task.target:,}",
+                f"{task.solved:,g}",
+                *outcome(task, runs),
+                theirs,
+            ]
 
 
-def variants(heading: str, group: str, **extras: str) -> Iterator[Row]:
-    yield ["Task", "Real steps", heading, *OUTCOME, *extras.values()]
-    for case, results in measured(group):
-        label = f"`{case.label}`" if "=" in case.label else case.label or "Defaults"
-        more = (f"{median(run[key] for run in results):,.0f}" for key in extras)
-        yield [
-            title(case.task),
-            f"{case.task.target:,}",
-            label,
-            *outcome(case.task, results),
-            *more,
-        ]
+def robots() -> Iterator[Row]:
+    def cell(runs: list[Curve]) -> str:
+        if not runs:
+            return "not run"
+        _, seconds, returns = (
+            median(column) for column in zip(*(c[-1] for c in runs), strict=True)
+        )
+        return f"{returns:,.0f} in {seconds:.0f} s ({len(runs)})"
+
+    yield ["Task", "worldmodel", "Tuned SAC", "CrossQ", "worldmodel at 25,000 steps"]
+    for name in ROBOTS:
+        keys = f"task: {name}", f"{name}: tuned", f"{name}: crossq", f"more: {name}"
+        yield [name, *(cell(curves(key)) for key in keys)]
 
 
-def curves() -> Figure:
-    figure = Figure(figsize=(13, 8), layout="constrained")
-    for axes, task in zip(figure.subplots(3, 4).flat, TASKS.values(), strict=True):
-        for (agent, label), colour in zip(AGENTS.items(), (*COLOURS[:2], GREY), strict=True):
-            for index, run in enumerate(runs(task, agent)):
-                steps, _, returns = zip(*run["curve"], strict=True)
-                style: Any = {"marker": ".", "zorder": 3} if agent == "ours" else {}
-                axes.plot(
-                    steps, returns, color=colour, lw=1, label=None if index else label, **style
-                )
-        axes.axhline(task.solved, color=INK, ls=":", lw=1, label="Solved")
-        axes.set(xscale="log", title=title(task))
+def variants(heading: str, *groups: str) -> Iterator[Row]:
+    yield ["Task", "Real steps", heading, *OUTCOME]
+    for case in CASES:
+        if case.group in groups and (runs := curves(case.name)):
+            label = f"`{case.label}`" if "=" in case.label else case.label or case.group
+            yield [title(case.task), f"{case.task.target:,}", label, *outcome(case.task, runs)]
+
+
+def picture() -> Figure:
+    shown = [task for task in TASKS.values() if curves(f"task: {task.name}")]
+    figure = Figure(figsize=(13, 2.4 * math.ceil(len(shown) / 5)), layout="constrained")
+    legend = {}
+    for place, task in enumerate(shown, 1):
+        axes = figure.add_subplot(math.ceil(len(shown) / 5), 5, place)
+        for key, label, colour in (
+            (f"task: {task.name}", "worldmodel", COLOURS[0]),
+            (f"{task.name}: tuned", "Tuned SB3", COLOURS[1]),
+            (f"{task.name}: crossq", "CrossQ", GREY),
+        ):
+            for curve in curves(key):
+                steps, _, returns = zip(*curve, strict=True)
+                legend[label] = axes.plot(steps, returns, ".-", color=colour, lw=1)[0]
+        legend["Solved"] = axes.axhline(task.solved, color=INK, ls=":", lw=1)
+        axes.set_xlim(left=0)
+        axes.set_title(title(task), size=10)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(axis="x", which="minor", labelbottom=False)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=4)
     figure.supxlabel("Real steps")
-    figure.supylabel("Mean return of 20 real episodes")
+    figure.supylabel("Mean real return")
     return figure
 
 
 def main() -> None:
     tables = {
-        "budgets": budgets(),
-        "steps": comparison(),
-        "command": variants("Core", "command", imagined="Imagined", megabytes="MB"),
-        "offline": variants("Log", "offline", imagined="Imagined", logged="Log's return"),
-        "planner": variants("Settings", "planner", milliseconds="CPU ms an action"),
-        "cores": variants("Core", "core"),
+        "tasks": tasks(),
+        "robots": robots(),
+        "offline": variants("Log", "offline", "planner"),
         "ablations": variants("Change", "ablation"),
     }
     for name, (head, *rows) in tables.items():
         write_table(name, head, rows, "agents.md")
-    curves().savefig(DOCS / "images" / "agents.png", dpi=90)
+    picture().savefig(DOCS / "images" / "agents.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -1,68 +1,44 @@
-"""Real returns of policies trained in imagination: the tasks, larger budgets, cores and ablations.
+"""Real returns of policies trained in imagination. `agent_tables.py` writes them up."""
 
-Finished runs are kept in the result file and not repeated. `agent_tables.py` writes them up.
-"""
-
-import json
-import os
-import sys
-import tempfile
+import re
 import time
-from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
+import torch._dynamo  # torch's optimisers import it, which would count against the first run
 import tyro
 from agent_cases import CASES, Case
-from control_tasks import EPISODES, FIRST_SEED, read, record, score
-from figures import RESULTS
+from control_tasks import score
+from figures import Results
 
 import worldmodel as wm
 import worldmodel_agents as wa
 
-TUNING_SEED, TUNING_EPISODES = 100, 5000
-"""Ablations choose the defaults, so they have training and evaluation seeds of their own."""
+SOURCES = (
+    "worldmodel",
+    "agents",
+    "envs",
+    *(f"scripts/benchmarks/{name}.py" for name in ("agents", "agent_cases", "control_tasks")),
+)
+_CHECKS = 4
 
 
 def online(case: Case, seed: int) -> dict[str, Any]:
-    """`curve` holds `[real steps, CPU seconds without evaluation, return]` for each policy."""
-    envs = gym.vector.SyncVectorEnv([case.task.make] * EPISODES)
-    tuning, started = case.group == "ablation", time.process_time()
+    """`curve` holds `[real steps, CPU seconds without evaluation, return]` at each quarter."""
+    envs, budget, started = case.task.judges(), case.task.target, time.process_time()
     curve: list[list[float]] = []
 
     def watch(agent: Any, figures: dict[str, Any]) -> None:
         nonlocal started
         spent, steps = time.process_time() - started, figures["real_steps"]
-        if figures["imagined_steps"] and (case.group == "task" or steps == case.task.target):
-            real = score(agent, envs, TUNING_EPISODES if tuning else FIRST_SEED)
-            curve.append([steps, round(spent, 1), real])
+        if steps * _CHECKS >= budget * (len(curve) + 1):
+            curve.append([steps, round(spent, 1), score(agent, envs)])
         started = time.process_time() - spent
 
-    settings: dict[str, Any] = case.settings | {
-        "eval_episodes": 0,
-        "on_round": watch,
-        "progress": False,
-    }
-    run = wa.train(case.task.make, case.task.target, seed + TUNING_SEED * tuning, **settings)
-    return {"curve": curve, "memory": run.agent.memory is not None}
-
-
-def command(case: Case, seed: int) -> dict[str, Any]:
-    """The whole command in a process of its own, with imports, evaluation and the report."""
-    with tempfile.TemporaryDirectory() as out:
-        words = f"train {case.task.name} --real-steps {case.task.target} --core {case.label}"
-        program = [sys.executable, "-c", "import worldmodel_cli; worldmodel_cli.main()"]
-        arguments = [*program, *words.split(), "--seed", str(seed), "--out", out]
-        usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.executable, arguments), 0)[2]
-        metrics = json.loads((Path(out) / "metrics.json").read_text())
-    seconds = round(usage.ru_utime + usage.ru_stime, 1)
-    return {
-        "curve": [[case.task.target, seconds, round(metrics["real_return"], 2)]],
-        "imagined": round(metrics["imagined_return"], 2),
-        "megabytes": usage.ru_maxrss // 1024,
-    }
+    settings: dict[str, Any] = case.settings | {"eval_episodes": 0, "on_round": watch}
+    wa.train(case.task.make, budget, seed, progress=False, **settings)
+    return {"curve": curve}
 
 
 def offline(case: Case, seed: int) -> dict[str, Any]:
@@ -95,21 +71,19 @@ def planner(case: Case, seed: int) -> dict[str, Any]:
     }
 
 
-def main(only: str = "", seeds: int = 5, out: Path = RESULTS / "agents.json") -> None:
+def main(only: str = "", seeds: int = 5) -> None:
     """Measure the runs that the result file lacks, seed by seed.
 
     Args:
-        only: Measure just the cases whose name contains this, such as "task:" or "Reacher".
+        only: Measure just the runs whose name matches this pattern, such as "task: Reacher".
         seeds: The most seeds of any case.
-        out: The result file.
     """
     torch.set_num_threads(1)
-    kinds = {"command": command, "offline": offline, "planner": planner}
+    results, kinds = Results("agents", SOURCES), {"offline": offline, "planner": planner}
     for seed in range(seeds):
         for case in CASES:
-            done = str(seed) in read(out).get(case.name, {})
-            if only in case.name and seed < case.seeds and not done:
-                record(out, case.name, str(seed), kinds.get(case.group, online)(case, seed))
+            if seed < case.seeds and re.search(only, key := f"{case.name}: {seed}"):
+                results.get(key, kinds.get(case.group, online), case, seed)
 
 
 if __name__ == "__main__":

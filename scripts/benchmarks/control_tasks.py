@@ -1,8 +1,8 @@
 """The control tasks that the agents' benchmarks share, and how a policy is scored on them."""
 
 import json
+import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -13,19 +13,28 @@ from worldmodel_envs import ENV_IDS
 
 EPISODES, FIRST_SEED = 20, 1000
 HIDDEN = "Pendulum-v1, velocity hidden"
+_VARIANTS: dict[str, dict[str, Any]] = {
+    "LunarLander-v3, continuous": {"continuous": True},
+    "Ant-v5, without contact forces": {"include_cfrc_ext_in_observation": False},
+}
+ROBOTS = "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5, without contact forces"
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
     solved: float
-    """The mean return that counts as solved."""
+    """The mean return that counts as solved. NaN for a task that has no such return."""
     target: int
     """The real steps in which we aim to get there."""
 
+    def judges(self) -> gym.vector.VectorEnv:
+        """An environment for each evaluation episode. Long episodes are dear, so robots get 10."""
+        return gym.vector.SyncVectorEnv([self.make] * (10 if self.name in ROBOTS else EPISODES))
+
     def make(self) -> gym.Env:
         if self.name != HIDDEN:
-            return gym.make(self.name)
+            return gym.make(self.name.partition(",")[0], **_VARIANTS.get(self.name, {}))
         angle = gym.spaces.Box(-1, 1, (2,), np.float32)
         return gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: x[:2], angle)
 
@@ -45,9 +54,10 @@ TASKS = {
         Task("MountainCarContinuous-v0", 90, 2000),
         Task("Reacher-v5", -5, 1500),
         Task("InvertedDoublePendulum-v5", 9100, 1000),
-        Task("LunarLander-v3", 200, 15_000),
         Task(HIDDEN, -250, 1000),
         *(Task(env_id, part_way(env_id, 0.95), 1000) for env_id in ENV_IDS),
+        *(Task(f"LunarLander-v3{kind}", 200, 15_000) for kind in ("", ", continuous")),
+        *(Task(name, math.nan, 10_000) for name in ROBOTS),
     )
 }
 
@@ -64,23 +74,3 @@ def score(policy: Any, envs: gym.vector.VectorEnv, seed: int = FIRST_SEED) -> fl
         starts = np.zeros_like(starts)
         running &= ~(terminated | truncated)
     return round(float(total) / envs.num_envs, 2)
-
-
-def read(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def record(path: Path, name: str, key: str, result: dict[str, Any]) -> None:
-    """Add one run to a result file, which holds a line for each."""
-    results = read(path)
-    results.setdefault(name, {})[key] = result
-    blocks = (
-        f" {json.dumps(case)}: {{\n"
-        + ",\n".join(f"  {json.dumps(k)}: {json.dumps(run)}" for k, run in runs.items())
-        + "\n }"
-        for case, runs in results.items()
-    )
-    draft = path.with_suffix(".tmp")
-    draft.write_text("{\n" + ",\n".join(blocks) + "\n}\n")
-    draft.replace(path)
-    print(name, key, result, flush=True)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from worldmodel import CoreSettings
 
 
-CoreName = Literal["simplex", "router", "gru", "companion", "moe"]
+CoreName = Literal["simplex", "router", "gru", "companion", "moe", "none"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,6 @@ class Training:
     """Exploring seeks the ensemble's disagreement. Otherwise it is random."""
     explore: Count = None
     """How many of the first real steps explore, up to half of the budget."""
-    warm_start: Switch = None
-    """Each round's model and policy go on from the last round's."""
     eval_episodes: int = 20
     """Deterministic real episodes at the end. 0 runs none."""
     eval_seed: int = 1000
@@ -61,9 +59,9 @@ class Network(Fitting):
 
     def checked_core(self) -> CoreSettings:
         """The core's settings. A bad setting of either kind is refused, ahead of any work."""
-        from worldmodel.common.settings import require_choice
+        from worldmodel.common import require_choice
         from worldmodel.cores import core_settings
-        from worldmodel.fitting.effort import resolve
+        from worldmodel.fitting import resolve
 
         resolve("normal", 1, self.fit_kwargs)
         core = core_settings(self.core)
@@ -77,7 +75,7 @@ class Policy:
     """The policy, which trains in imagination."""
 
     algo: Annotated[str | None, shown("NAME")] = None
-    """Such as sac, td3, ppo, dqn or tqc. By default SAC for continuous actions, or else PPO."""
+    """Such as sac, td3, ppo, dqn or tqc. By default LookaheadSAC if continuous, or else PPO."""
     algo_kwargs: Pairs = field(default_factory=dict)
     """Arguments of the Stable-Baselines3 class, such as gamma=0.99."""
     imagined_steps: Count = None
@@ -94,8 +92,6 @@ class Policy:
     """Imagined episodes are cut where the ensemble disagrees by more than this."""
     real_share: Number = None
     """Real transitions in an off-policy algorithm's buffer, for each imagined one."""
-    polish: Switch = None
-    """The model's gradient refines the policy after Stable-Baselines3 has trained it."""
     memory: Switch = None
     """The policy acts on the model's latent state. By default only if the data need it."""
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 import worldmodel_agents as wa
 from agent_tasks import BRIEF, Homing, fitted, shifted
+from worldmodel_agents.runs.run import write_agent
 from worldmodel_agents.sb3.algorithms import CONTRIB
 
 
@@ -19,14 +21,27 @@ def model():
     [("sac", 6000), ("tqc", 6000), ("td3", 8000), ("a2c", 20_000), ("ppo", 24_000)],
 )
 def test_each_recipe_learns_by_sb3_alone(algo, steps, model):
-    run = wa.train_offline(model, penalty=0, algo=algo, imagined_steps=steps, polish=False)
+    run = wa.train_offline(model, penalty=0, algo=algo, imagined_steps=steps)
     assert wa.evaluate(run, Homing).mean > -4  # doing nothing gives -10
 
 
-def test_the_models_gradient_alone_learns(model):
-    idle = {"learning_rate": 0.0, "learning_starts": 10**6}
-    run = wa.train_offline(model, imagined_steps=6000, algo_kwargs=idle)
-    assert wa.evaluate(run, Homing).mean > -3
+def test_sb3s_own_optimiser_defaults_are_kept(model):
+    def optimiser(algo):
+        return wa.Learning(algo).agent(model, 0.9).algorithm.policy.optimizer
+
+    assert optimiser("ppo").param_groups[0]["eps"] == 1e-5
+    assert isinstance(optimiser("a2c"), torch.optim.RMSprop)
+
+
+@pytest.mark.parametrize("algo", [None, "sac", "ppo"])
+def test_however_few_imagined_steps_are_asked_for_they_train(algo, model):
+    def action(rate):
+        run = wa.train_offline(
+            model, algo=algo, imagined_steps=64, algo_kwargs={"learning_rate": rate}
+        )
+        return run.predict(np.float32([1]), deterministic=True)[0]
+
+    assert action(0.01) != action(0.0)
 
 
 @pytest.mark.parametrize("name", [*CONTRIB.values(), "DDPG"])
@@ -34,7 +49,7 @@ def test_the_others_run_by_name_and_load_again(name, tmp_path):
     env = shifted if name in ("QRDQN", "MaskablePPO") else Homing
     run = wa.train(env, 30, algo=name, eval_episodes=1, num_envs=4, **BRIEF)
     assert type(run.policy).__name__ == name and run.policy.num_timesteps >= 128
-    wa.run.write_agent(run, tmp_path)
+    write_agent(run, tmp_path)
     assert wa.evaluate(wa.load_run(tmp_path), env, 1).mean == run.evaluation.mean
 
 

@@ -37,7 +37,7 @@ def test_the_data_says_when_memory_is_needed():
         return gym.wrappers.TransformObservation(env, lambda x: x[:2], space)
 
     tasks = angle_only, "Pendulum-v1", "CartPole-v1", "Acrobot-v1"
-    assert [needs_memory(wm.collect(env, 300, seed=0)) for env in tasks] == [True] + [False] * 3
+    assert [needs_memory(wm.collect(env, 300, seed=0)) > 0 for env in tasks] == [True] + [False] * 3
 
 
 def test_the_data_says_when_there_is_nothing_to_aim_for():

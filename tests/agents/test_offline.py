@@ -66,11 +66,15 @@ def test_mistakes(log, model):
     idle = wm.Rollouts.from_arrays([np.zeros((9, 1))], None, [np.zeros(8)])
     for data, arguments, words in [
         (unlabelled, {}, "no rewards"),
-        (model, {}, "no rewards"),
+        (model, {"fit_kwargs": None}, "no rewards"),
         ("log.csv", {}, "Rollouts or a WorldModel"),
         (idle, {}, "no actions"),
         (log, {"reward": 3}, "must be a function"),
         (log, {"reward": lambda *_: 1.0}, "a finite number for each"),
+        (log, {"explore": 5}, "explore would have no effect"),
+        (log, {"curiosity": False}, "curiosity would have no effect"),
+        (log, {"on_round": print}, "on_round would have no effect"),
+        (model, {"reward": print}, "fit_kwargs would have no effect"),
         (log, {"penalty": -1}, "penalty"),
         (log, {"fit_kwargs": {"members": 1}}, "ensemble"),
         (log, {"out": __file__}, "in use"),

@@ -73,3 +73,17 @@ def test_mistakes(model):
     ]:
         with pytest.raises(wm.InputError, match=words):
             wa.Planner(given, **settings)
+
+
+def test_a_run_guides_a_search_that_is_too_short_and_small_alone():
+    def env():
+        return Homing(length=30, push=lambda action: 0.3 * action[0])
+
+    run = wa.train(env, 300, rounds=2, imagined_steps=8000, eval_episodes=0)
+    starts = np.float32([[0], [1], [2]])
+    values = run.agent.values(starts)
+    # From 2 it takes 13 steps to get home, at a cost of 12.3, or 10.9 with the discount.
+    assert values[0] - values[2] == pytest.approx(10.9, abs=3) and values[0] > values[1] > values[2]
+    tiny = {"horizon": 1, "samples": 4, "iterations": 1}
+    alone, guided = (wa.Planner(run.model, guide=guide, **tiny) for guide in (None, run))
+    assert wa.evaluate(guided, env, 5).mean > wa.evaluate(alone, env, 5).mean + 0.5

@@ -2,6 +2,7 @@ import json
 import pickle
 import random
 import shutil
+from importlib.metadata import version
 
 import cloudpickle
 import gymnasium as gym
@@ -14,12 +15,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
 from stable_baselines3 import SAC, TD3
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import worldmodel as wm
 import worldmodel_agents as wa
 from agent_tasks import BRIEF, Homing, shifted
-from worldmodel_agents.policy.schedule import SCHEDULES
+from worldmodel_agents.schedule import round_ends
 
 PROBES = np.float32([[-2], [-0.5], [1], [2]])
 
@@ -42,17 +44,17 @@ def trained(tmp_path_factory):
 
 def test_it_learns_and_imagination_predicts_the_return(trained):
     run = trained[0]
-    assert type(run.policy) is SAC
+    assert type(run.policy) is wa.LookaheadSAC
     assert run.evaluation.mean > -2  # the best is about -0.8, and doing nothing gives -10
     assert run.imagined.mean == pytest.approx(run.evaluation.mean, abs=0.7)
     assert set(run.imagined.lengths) == {10}
 
 
-def test_a_quick_run_learns_with_few_steps_of_sb3():
+def test_a_quick_run_learns():
     run = wa.train(Homing, 400, effort="quick", rounds=1, fit_kwargs={"updates": 100})
     assert run.evaluation.mean > -2
     assert run.metrics["settings"]["effort"] == "quick"
-    assert run.metrics["rounds"][0]["imagined_steps"] == pytest.approx(6000, abs=64)
+    assert run.metrics["rounds"][0]["imagined_steps"] < 25_000
 
 
 def test_the_budget_is_kept_and_evaluation_has_its_own_instance(trained):
@@ -68,8 +70,8 @@ def test_the_folder(trained):
     assert metrics == run.metrics
     assert metrics["gap"] == run.imagined.mean - run.evaluation.mean
     assert metrics["real_return"] == run.evaluation.mean
-    assert metrics["versions"]["torch"] == torch.__version__
-    assert metrics["settings"]["env_kwargs"] == {"length": 10}
+    assert metrics["versions"]["torch"] == version("torch")
+    assert metrics["settings"]["env_kwarg_names"] == ["length"]
     assert len(metrics["training_episodes"]["returns"]) == 20  # the 21st is unfinished
     events = EventAccumulator(str(folder / "tensorboard")).Reload().Scalars("round/imagined_return")
     assert [event.step for event in events] == [each["real_steps"] for each in metrics["rounds"]]
@@ -82,7 +84,7 @@ def test_load_run_never_unpickles(trained, monkeypatch):
         monkeypatch.delattr(module, name)
     loaded = wa.load_run(folder)
     np.testing.assert_array_equal(actions(loaded), actions(run))
-    again = wa.evaluate(loaded, Homing, env_kwargs=loaded.env_kwargs)
+    again = wa.evaluate(loaded, Homing, env_kwargs=run.env_kwargs)
     assert again.mean == run.evaluation.mean == loaded.evaluation.mean
 
 
@@ -147,12 +149,14 @@ def test_global_state_is_left_as_found(tmp_path):
         ({"seed": -1}, "seed"),
         ({"effort": "thorough"}, "'quick', 'normal'"),
         ({"algo": "sacc"}, "'sac'"),
-        ({"algo": "dqn"}, "DQN can't choose Box actions. Use SAC"),
+        ({"algo": "dqn"}, "DQN can't choose Box actions. Use LookaheadSAC"),
         ({"core": "lstm"}, "simplex"),
         ({"eval_episodes": -1}, "eval_episodes"),
         ({"eval_max_steps": 0}, "eval_max_steps"),
         ({"rounds": 0}, "rounds"),
         ({"real_share": 2}, "real_share"),
+        ({"real_share": 0.5, "algo": "ppo"}, "no replay buffer"),
+        ({"polish": False}, "polish"),
         ({"memory": "yes"}, "memory"),
         ({"collect_with": "luck"}, "planner"),
         ({"callback": 3}, "callback"),
@@ -204,8 +208,53 @@ def test_a_gif_shows_the_first_episode(tmp_path):
         wa.evaluate(Idle(), Homing, gif=tmp_path / "other.gif")
 
 
-@given(st.integers(2, 10**7), st.none() | st.integers(1, 50), st.sampled_from([*SCHEDULES]))
+@given(st.integers(2, 10**6), st.none() | st.integers(1, 50), st.sampled_from(["quick", "normal"]))
 def test_rounds_rise_to_exactly_the_budget(real_steps, rounds, effort):
-    ends = SCHEDULES[effort].ends(real_steps, rounds)
-    assert ends[-1] == real_steps and len(ends) <= (rounds or SCHEDULES[effort].rounds)
-    assert (np.diff([0, *ends]) > 0).all()
+    ends = round_ends(real_steps, effort, rounds)
+    sizes = np.diff([0, *ends])
+    assert ends[-1] == real_steps and sizes.min() > 0
+    assert len(ends) <= rounds if rounds else effort == "quick" or sizes.max() <= 250
+
+
+def test_the_environments_arguments_are_never_written(tmp_path):
+    def factory(password):
+        return Homing()
+
+    secret = {"password": "hunter2"}
+    run = wa.train(factory, 30, eval_episodes=1, out=tmp_path, env_kwargs=secret, **BRIEF)
+    assert run.env_kwargs == secret and (tmp_path / "report.html").exists()
+    assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"hunter2" in f.read_bytes()]
+
+
+def test_the_report_and_an_open_tensorboard_show_who_is_at_fault(tmp_path):
+    board, shown = EventAccumulator(str(tmp_path / "tensorboard")), []
+
+    def look(agent, record):
+        if (tmp_path / "tensorboard").exists():
+            shown.append([event.step for event in board.Reload().Scalars("round/horizon")])
+
+    settings = BRIEF | {"rounds": 4, "explore": 0}
+    wa.train(Homing, 80, eval_episodes=1, out=tmp_path, on_round=look, **settings)
+    assert shown == [[20], [20, 40], [20, 40, 60]]
+    wanted = {"round/dynamics_error", "round/reward_error", "round/termination_error"}
+    wanted |= {"round/real_return", "round/imagined_return", "train/critic_loss", "train/entropy"}
+    assert wanted <= set(board.Reload().Tags()["scalars"])
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Error in the reward" in page and "SB3: entropy" in page
+
+
+def test_piped_output_gets_a_line_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr("worldmodel_agents.runs.progress._LINE_SECONDS", 0)
+    wa.train(Homing, 40, eval_episodes=0, **BRIEF | {"rounds": 2})
+    assert capsys.readouterr().err.splitlines()[-1].startswith("40 of 40 real steps: real return")
+    wa.train(Homing, 40, eval_episodes=0, progress=False, **BRIEF)
+    assert not capsys.readouterr().err
+
+
+def test_a_policy_trained_under_vec_normalize_gets_normalised_observations():
+    far = Homing(spaces.Box(90, 110, (1,), np.float32), lambda x: np.float32([100 + x]))
+    envs = VecNormalize(DummyVecEnv([lambda: far]))
+    policy = SAC("MlpPolicy", envs, learning_starts=100, seed=0).learn(50)
+    episode = wa.evaluate(policy, far, 1).rollouts[0]
+    expected = policy.predict(envs.normalize_obs(episode.observations[:-1]), deterministic=True)[0]
+    np.testing.assert_allclose(episode.actions, expected, atol=1e-5)

@@ -29,7 +29,7 @@ def check(found, path):
         np.testing.assert_allclose(found[name], values, relative, 1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("core", NAMED_CORES)
+@pytest.mark.parametrize("core", ["simplex", "router", "gru", "companion", "moe"])
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_stored_model(version, core):
     model = wm.load(path := FIXTURES / version / f"model-{core}")

@@ -3,6 +3,7 @@ import pickle
 import random
 import shutil
 import signal
+from importlib.metadata import version
 
 import cloudpickle
 import numpy as np
@@ -52,8 +53,8 @@ def folder(stopped, tmp_path):
 
 
 def test_a_run_that_is_stopped_again_and_again_ends_the_same(whole, tmp_path):
-    # In the first round, at an episode's end, at a round's end, and while an episode is repeated.
-    for at, steps in [(1, 0), (14, 13), (11, 20), (5, 24), (3, 24), (12, 31)]:
+    # In the first round, at a round's end, while an episode is repeated, and at an episode's end.
+    for at, steps in [(1, 0), (14, 13), (7, 16), (3, 16), (11, 20), (12, 31)]:
         error = stop(Plant(at), tmp_path, resume=True)
         assert wm.Rollouts.load(tmp_path / "rollouts").steps == error.rollouts.steps == steps
         assert f"The {steps} real steps are saved" in error.__notes__[-1]
@@ -61,9 +62,9 @@ def test_a_run_that_is_stopped_again_and_again_ends_the_same(whole, tmp_path):
     run = train(env, tmp_path, resume=True)
     np.testing.assert_equal(outcome(run), outcome(whole))
     assert len(env.actions) == 48 - 31 + 1
-    assert [each["repeated_steps"] for each in run.metrics["resumes"]] == [3, 0, 2, 4, 1]
+    assert [each["repeated_steps"] for each in run.metrics["resumes"]] == [3, 2, 6, 0, 1]
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
-    assert [event.step for event in events.Scalars("round/imagined_return")] == [24, 34, 48]
+    assert [event.step for event in events.Scalars("round/imagined_return")] == [16, 32, 48]
 
 
 @pytest.mark.parametrize(
@@ -114,9 +115,12 @@ def test_a_finished_run_is_returned_or_extended(whole, folder, tmp_path, monkeyp
     twin = shutil.copytree(folder, tmp_path / "twin")
     longer = train(env, folder, resume=True, real_steps=60)
     assert len(env.actions) == 12
-    assert [each["real_steps"] for each in longer.metrics["rounds"]] == [24, 34, 48, 60]
+    assert [each["real_steps"] for each in longer.metrics["rounds"]] == [16, 32, 48, 60]
     np.testing.assert_equal(list(longer.rollouts[:5]), list(whole.rollouts))
     np.testing.assert_equal(outcome(wa.load_run(folder)), outcome(longer))
+    earlier = wa.load_run(folder / "earlier" / "48")
+    assert earlier.metrics == finished.metrics
+    np.testing.assert_equal(*(run.predict([0.3], deterministic=True) for run in (earlier, whole)))
 
     stop(Plant(6), twin, resume=True, real_steps=60)
     np.testing.assert_equal(outcome(wa.load_run(twin))[0], outcome(whole)[0])
@@ -135,7 +139,7 @@ class Wider(Plant):
         ({"out": None}, "needs `out`"),
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"real_steps": 47}, "real_steps was 48 and is now 47"),
-        ({"real_steps": 90, "algo": "td3"}, "settings: algo was 'SAC' and is now 'TD3';"),
+        ({"real_steps": 90, "algo": "td3"}, "settings: algo was 'LookaheadSAC' and is now 'TD3';"),
         ({"core": wm.Simplex(width=8)}, "core_settings.width"),
         ({"fit_kwargs": TINY["fit_kwargs"] | {"batch": 9}}, "fit_kwargs.batch was not set"),
         ({"env": Wider()}, "env was 'Plant' and is now 'Wider', action_space differs"),
@@ -168,13 +172,13 @@ def test_damage_is_named(folder):
         train(Plant(1), folder, resume=True)
     file.write_bytes(whole)
     shutil.rmtree(folder / "rollouts")
-    with pytest.raises(wm.InputError, match=r"34 real steps.*hold 0"):
+    with pytest.raises(wm.InputError, match=r"32 real steps.*hold 0"):
         train(Plant(1), folder, resume=True)
 
 
 def test_an_unfinished_run_records_its_versions_and_warns_of_others(folder, monkeypatch):
     record = json.loads((folder / "record" / "run.json").read_text())
-    assert record["versions"]["torch"] == torch.__version__ and not record["finished"]
+    assert record["versions"]["torch"] == version("torch") and not record["finished"]
     monkeypatch.setattr(
         "worldmodel_agents.runs.run_folder.versions", lambda: record["versions"] | {"torch": "9"}
     )

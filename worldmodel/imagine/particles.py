@@ -39,9 +39,9 @@ class Particles:
             settings.reward is None and model.preprocessor.scales.rewards_vary
         )
 
-        self._shared = settings.wary or settings.latent
+        self.shared = settings.wary or settings.latent
         self._envs = torch.arange(num_envs, device=self._device)
-        self._column = self._envs if self._shared else self._envs // self._members
+        self._column = self._envs if self.shared else self._envs // self._members
         columns = int(self._column[-1]) + 1
         filler = self._pool.rows(self._envs.new_zeros(columns))
         self._state = State(*(part.contiguous() for part in filler))
@@ -91,7 +91,7 @@ class Particles:
         places, pool = self._places[picked.numpy(force=True)], self._pool
         if start is not None:
             pool, picked = start, torch.arange(len(envs)).to(envs) % start.core.shape[1]
-        members = slice(None) if self._shared else self._member[envs]
+        members = slice(None) if self.shared else self._member[envs]
         for part, source in zip(self._state, pool, strict=True):
             part[members, self._column[envs]] = source[members, picked]
         return pool.history[0, picked, : self._network.size].numpy(force=True), places
@@ -104,11 +104,16 @@ class Particles:
         self._actions.copy_(torch.from_numpy(actions))
         return self._move().numpy(force=True)
 
+    def state(self) -> State:
+        """A copy that can take gradients, with a row for each cell or, if shared, each column."""
+        state = State(*(part.clone() for part in self._state))
+        return state if self.shared else state.gathered()
+
     def latent(self) -> np.ndarray:
         return latent(self._network, self._state).numpy(force=True)
 
     def _move_all(self) -> Tensor:
-        if self._shared:
+        if self.shared:
             action = self._actions.expand(self._members, -1, -1)
         else:
             action = self._actions.index_select(0, self._owner).unflatten(0, (self._members, -1))
@@ -134,7 +139,7 @@ class Particles:
         return torch.cat([block.history[..., : self._network.size], *figures], -1)
 
     def _propagate(self, columns: slice, trace: Trace) -> Tensor:
-        rule = self._own._replace(followed=self._member[columns]) if self._shared else self._own
+        rule = self._own._replace(followed=self._member[columns]) if self.shared else self._own
         return rule(trace).nan_to_num(nan=1e30)  # a core with no guarantee may overflow
 
     def _threshold(self, shape: torch.Size) -> Tensor | float:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from worldmodel.common.devices import threads_for
 from worldmodel.common.errors import InputError
@@ -19,6 +20,7 @@ from worldmodel.imagine.settings import FAR, Imagination
 from worldmodel.model.latent import latent_space
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import State
+from worldmodel.model.rollout import Policy
 
 MAX_ENVS = 2**20
 
@@ -49,7 +51,8 @@ class Simulator:
         self._particles = Particles(model, num_envs, settings)
         self._disturbances = Disturbances(model, num_envs, settings.disturbances)
         seen = model.starts.seen
-        self._range = seen.min(0), seen.max(0)
+        scales = model.preprocessor.scales
+        self._range = scales.normalise(np.stack([seen.min(0), seen.max(0)]))
         self.disturbed = model.disturbance_codec.size > 0
         self._elapsed = np.zeros(num_envs, int)
         self._flat = np.zeros((num_envs, model.observation_codec.size))
@@ -104,12 +107,43 @@ class Simulator:
         else:
             rewards = np.zeros(self.num_envs)
         if settings.range_penalty:
-            beyond = np.abs(self._flat - self._flat.clip(*self._range)) / scales.spread
-            rewards = rewards - settings.range_penalty * beyond.max(1).clip(max=FAR)
+            rewards = rewards - self._range_cost(torch.from_numpy(rows[:, :-3])).numpy()
         if settings.wary:
             rewards = rewards - settings.penalty * rows[:, -1]
             truncated |= rows[:, -1] > (settings.max_disagreement or np.inf)
         return Transition(self.observations, rewards, terminated, truncated & ~terminated)
+
+    def look_ahead(self, policy: Policy, steps: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Expected steps on from where the environments stand, which stay there.
+
+        Gives the last observations `(N, ·)`, and the learned rewards less the penalties and the
+        chances of termination, both `(N, steps)`. Gradients flow to the policy.
+        """
+        model, settings, particles = self.model, self.settings, self._particles
+        state, measured = particles.state(), None
+        if self.disturbed:
+            ahead = np.stack([self._disturbances.at(self._elapsed + h) for h in range(steps)], 1)
+            measured = torch.from_numpy(np.resize(ahead, (state.core.shape[1], *ahead.shape[1:])))
+        future = model.rollout(
+            state,
+            policy,
+            steps=steps,
+            disturbances=measured,
+            latent=settings.latent,
+            split=not particles.shared,
+        )
+        rewards = future.rewards
+        if settings.range_penalty:
+            rewards = rewards - self._range_cost(model.units.normalise(future.observations))
+        if settings.penalty:
+            rewards = rewards - settings.penalty * future.disagreement
+        seen = future.latents if settings.latent else future.observations
+        return seen[:, -1], rewards, future.terminations
+
+    def _range_cost(self, x: Tensor) -> Tensor:
+        """What normalised observations lose for leaving the range of the start states."""
+        beyond = (x - x.clamp(*x.new_tensor(self._range))).abs()
+        return self.settings.range_penalty * beyond.amax(-1).clamp(max=FAR)
 
     def infos(self) -> dict[str, np.ndarray]:
         """The disturbances `(N, columns)` that will act on the next step, if the model has any."""

@@ -68,7 +68,7 @@ class Trajectory:
         """`(B, H)`: each step's expected reward. Data without rewards gives 0."""
         model = self._model
         if not model.has_rewards:
-            return self.observations.new_zeros(self.observations.shape[:2])
+            return self._zeros()
         expected = self._by_row(self._outcome.expected_reward(model.terminates))
         return model.units.denormalise_rewards(expected)
 
@@ -76,7 +76,7 @@ class Trajectory:
     def terminations(self) -> Tensor:
         """`(B, H)`: the chance that each step ends its episode."""
         if not self._model.terminates:
-            return self.observations.new_zeros(self.observations.shape[:2])
+            return self._zeros()
         return self._by_row(self._outcome.logit.sigmoid())
 
     @cached_property
@@ -93,6 +93,9 @@ class Trajectory:
     @cached_property
     def _outcome(self) -> Outcome:
         return self._dynamics.outcome(self._trace, torch.cat([s.change for s in self._steps], 1))
+
+    def _zeros(self) -> Tensor:
+        return self._steps[0].change.new_zeros(len(self._actions[0]), len(self._steps))
 
     def _by_row(self, values: Tensor) -> Tensor:
         """`(E, H · columns)` to `(B, H)`."""

@@ -1,27 +1,29 @@
 """Model-predictive control by the improved cross-entropy method (iCEM)."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from pydantic import Field, InstanceOf
 from torch import Tensor
 
-from worldmodel.common.devices import threads_for
-from worldmodel.common.errors import InputError
-from worldmodel.common.randomness import numpy_generator
-from worldmodel.common.settings import require_count, require_ensemble, require_number
-from worldmodel.imagine.rewards import (
-    RewardFunction,
-    require_reward_function,
-    users_rewards,
+from worldmodel import InputError, State, Trajectory, WorldModel
+from worldmodel.common import (
+    Count,
+    NonNegative,
+    Settings,
+    numpy_generator,
+    require_count,
+    require_ensemble,
+    threads_for,
 )
-from worldmodel.imagine.tracking import Belief, Tracker
-from worldmodel.model.model import WorldModel
-from worldmodel.model.network import State
-from worldmodel.model.trace import Trace
-from worldmodel_agents.sb3.adapter import batch_axes
+from worldmodel.imagine import Belief, RewardFunction, Tracker, batch_axes, users_rewards
+from worldmodel_agents.sb3.adapter import Adapted
+from worldmodel_agents.sb3.agent import Agent
+
+type Model = InstanceOf[WorldModel]
 
 _ELITE_SHARE = 0.1
 _MOST_DISAGREEMENT = 3.0
@@ -36,45 +38,43 @@ class _Memory(NamedTuple):
 
 
 @dataclass(eq=False)
-class Planner:
+class Planner(Settings):
     """Chooses each action by trying sequences of them in the model. It has SB3's `predict`.
 
     Pass each call's `state` on to the next: it holds the model's memory and the plan so far.
     """
 
-    model: WorldModel
+    model: Model
     reward: RewardFunction | None = None
     """Replaces the learned reward, so that a fitted model serves a new goal."""
-    horizon: int = 24
-    samples: int = 64
+    horizon: Annotated[int, Field(ge=1, le=1000)] = 24
+    samples: Annotated[int, Field(ge=4, le=4096)] = 64
     """The sequences tried in each iteration."""
-    iterations: int = 2
-    interval: int = 1
+    iterations: Annotated[int, Field(ge=1, le=1000)] = 2
+    interval: Count = 1
     """How many steps of a plan are taken before it is revised."""
-    penalty: float = 0.0
+    penalty: NonNegative = 0.0
     """The reward lost for each unit of the members' disagreement about a step."""
-    curiosity: float = 0.0
+    curiosity: NonNegative = 0.0
     """The reward gained for it."""
     seed: int | None = 0
+    guide: Any = None
+    """A run in this model. Its policy makes a first guess, and its critic values what follows."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.model, WorldModel):
-            raise InputError(f"Can't plan with a {type(self.model).__name__}. Give a WorldModel.")
-        require_reward_function(self.reward)
-        require_count("horizon", self.horizon, 1, 1000)
-        require_count("samples", self.samples, 4, 4096)
-        require_count("iterations", self.iterations, 1, 1000)
+        super().__post_init__()
         require_count("interval", self.interval, 1, self.horizon)
-        require_number("penalty", self.penalty)
-        require_number("curiosity", self.curiosity)
+        self._agent: Agent | None = getattr(self.guide, "agent", self.guide)
+        if not isinstance(self._agent, Agent | None):
+            raise InputError(f"guide must be a Run, not {type(self.guide).__name__}.")
+        if self._agent and self._agent.memory and self._agent.memory.model is not self.model:
+            raise InputError("A guide with memory needs its own model. Plan with run.model.")
         if not self.model.action_codec.size:
             raise InputError("There are no actions to plan. Fit on data that has actions.")
         if self.reward is None and not self.model.has_rewards:
             raise InputError("The model knows no rewards. Give reward=function.")
         if self.penalty or self.curiosity:
             require_ensemble(self.model.network.members)
-        with torch.no_grad():
-            self._dynamics = self.model.dynamics()
         self._tracker, self._rng = Tracker(self.model), numpy_generator(self.seed)
 
     @property
@@ -91,8 +91,12 @@ class Planner:
         state: Any = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        disturbances: Any = None,
     ) -> tuple[Any, Any]:
-        """The best first action for one observation or a batch. The search is always random."""
+        """The best first action for one observation or a batch. The search is always random.
+
+        `disturbances` is their present row, which is taken to last, or a forecast from now on.
+        """
         model, batched = self.model, batch_axes(self.observation_space, observation)
         flat = np.atleast_2d(model.observation_codec.encode(observation, batched))
         fresh = np.zeros(len(flat), bool) if episode_start is None else np.ravel(episode_start) > 0
@@ -101,6 +105,7 @@ class Planner:
             plans = np.zeros((len(flat), self.horizon, model.action_codec.size))
         else:
             belief, plans, age = state.belief, state.plans * ~fresh[:, None, None], state.age
+        forecast = self._forecast(disturbances)
         rows = max(_CHUNK_STEPS // (self.samples * self.horizon), 1)
         with threads_for(self.samples * min(rows, len(flat)) * model.network.members):
             now = self._tracker.update(belief, flat, fresh)
@@ -108,23 +113,37 @@ class Planner:
                 age = 0
                 for first in range(0, len(flat), rows):
                     own = slice(first, first + rows)
-                    plans[own] = self._improve(now.rows(own), plans[own])
+                    plans[own] = self._improve(now.rows(own), plans[own], forecast)
         actions = self._actions(plans[:, 0])
         memory = _Memory(
-            Belief(now, actions), np.concatenate([plans[:, 1:], plans[:, -1:]], 1), age + 1
+            Belief(now, np.c_[actions, forecast[[0] * len(flat)]]),
+            np.concatenate([plans[:, 1:], plans[:, -1:]], 1),
+            age + 1,
         )
         return model.action_codec.decode(actions if batched else actions[0]), memory
 
-    def _improve(self, state: State, plans: np.ndarray) -> np.ndarray:
+    def _forecast(self, disturbances: Any) -> np.ndarray:
+        """`(H, columns)`, flat."""
+        codec = self.model.disturbance_codec
+        if disturbances is None:
+            if codec.size:
+                raise InputError(f"The model reads {codec.elements}. Give predict disturbances=.")
+            return np.zeros((self.horizon, 0))
+        rows = np.atleast_2d(codec.encode(disturbances, batch_axes(codec.space, disturbances)))
+        return rows.take(np.arange(self.horizon), 0, mode="clip")
+
+    def _improve(self, state: State, plans: np.ndarray, forecast: np.ndarray) -> np.ndarray:
         """The best plans `(B, H, A)` that a search around `plans` finds."""
-        state = state.repeated(self.samples)
         best = mean = plans[:, None]
+        if self._agent is not None:
+            mean = self._guess(self._agent, state, forecast)[:, None]
+        state = state.repeated(self.samples)
         spread: Any = 1.0
         elite_count = max(round(_ELITE_SHARE * self.samples), 2)
         for _ in range(self.iterations):
             tried = np.clip(mean + spread * self._noise(len(plans)), -1, 1)
             tried[:, :1], tried[:, 1:2] = best, mean
-            values = self._values(state, tried.reshape(-1, *plans.shape[1:]))
+            values = self._values(state, tried.reshape(-1, *plans.shape[1:]), forecast)
             ranks = np.argsort(-values.reshape(len(plans), -1), 1)[:, :elite_count]
             elites = np.take_along_axis(tried, ranks[..., None, None], 1)
             best, mean = elites[:, :1], elites.mean(1, keepdims=True)
@@ -145,33 +164,53 @@ class Planner:
         flat = codec.low + (plans + 1) / 2 * (codec.high - codec.low)
         return codec.expand(codec.contract(np.where(codec.integer, np.rint(flat), flat)))
 
+    def _rollout(
+        self, state: State, actions: Any, forecast: np.ndarray, **options: Any
+    ) -> Trajectory:
+        measured = torch.from_numpy(forecast).expand(state.history.shape[1], -1, -1)
+        return self.model.rollout(
+            state, actions, steps=self.horizon, disturbances=measured, **options
+        )
+
     @torch.inference_mode()
-    def _values(self, state: State, plans: np.ndarray) -> np.ndarray:
+    def _guess(self, agent: Agent, state: State, forecast: np.ndarray) -> np.ndarray:
+        """The plans `(B, H, A)` that the agent's policy would follow."""
+        codec = self.model.action_codec
+
+        def policy(seen: Tensor) -> Tensor:
+            members = agent.adapter.observations.decode(seen.numpy(force=True))
+            action, _ = Adapted.predict(agent, members, deterministic=True)
+            return seen.new_tensor(codec.encode(action, 1))
+
+        future = self._rollout(state, policy, forecast, latent=agent.memory is not None)
+        span = np.maximum(codec.high - codec.low, 1e-30)
+        return 2 * (future.actions.numpy(force=True) - codec.low) / span - 1
+
+    @torch.inference_mode()
+    def _values(self, state: State, plans: np.ndarray, forecast: np.ndarray) -> np.ndarray:
         """The expected return `(N,)` of each plan `(N, H, A)`, along the ensemble's mean."""
-        model, dynamics, scales = self.model, self._dynamics, self.model.preprocessor.scales
-        actions = self._actions(plans.swapaxes(0, 1))
-        steps = model.preprocessor.floats(scales.normalise_actions(actions))
-        states, traces, changes = zip(*model.run(dynamics, state, steps, None), strict=True)
-        trace = Trace.joined(traces)
-
-        def by_step(values: Tensor) -> np.ndarray:
-            return values.nan_to_num().cpu().numpy().reshape(self.horizon, -1)
-
-        rewards = chance = np.zeros((self.horizon, len(plans)))
-        if self.reward is None or model.terminates:
-            expected = dynamics.outcome(trace, torch.cat(changes, 1))
-            if model.terminates:
-                chance = by_step(expected.logit.sigmoid().mean(0))
-            if self.reward is None:
-                mixed = expected.expected_reward(model.terminates)
-                rewards = scales.denormalise_rewards(by_step(mixed.mean(0)))
-        if self.reward is not None:
-            x = torch.stack([each.history[0, :, : model.network.size] for each in (state, *states)])
-            seen = scales.denormalise(x.nan_to_num().cpu().numpy())
-            rows = (part.reshape(-1, part.shape[-1]) for part in (seen[:-1], actions, seen[1:]))
-            rewards = users_rewards(self.reward, model, *rows).reshape(self.horizon, -1)
+        model, actions, agent = self.model, self._actions(plans), self._agent
+        future = self._rollout(state, torch.from_numpy(actions), forecast)
+        if self.reward is None:
+            rewards = _array(future.rewards)
+        else:
+            now = model.units.denormalise(state.history[0, :, None, : model.network.size])
+            seen = _array(torch.cat([now, future.observations], 1))
+            rows = (
+                part.reshape(-1, part.shape[-1]) for part in (seen[:, :-1], actions, seen[:, 1:])
+            )
+            rewards = users_rewards(self.reward, model, *rows).reshape(len(plans), -1)
         if self.penalty or self.curiosity:
-            doubt = by_step(dynamics.disagreement(trace))
+            doubt = _array(future.disagreement)
             rewards = rewards + self.curiosity * doubt.clip(max=_MOST_DISAGREEMENT)
             rewards = rewards - self.penalty * doubt
-        return rewards[0] + (rewards[1:] * np.cumprod(1 - chance[:-1], 0)).sum(0)
+        onward, gamma = np.zeros(len(plans)), 1.0
+        if agent is not None and self.reward is None:  # its critic knows no other reward
+            last = future.observations if agent.memory is None else future.latents
+            onward, gamma = agent.values(_array(last[:, -1])), agent.gamma
+        weights = np.cumprod(gamma * (1 - _array(future.terminations)), 1)
+        return rewards[:, 0] + (np.c_[rewards[:, 1:], onward] * weights).sum(1)
+
+
+def _array(values: Tensor) -> np.ndarray:
+    return values.nan_to_num().numpy(force=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from worldmodel.data.rollouts import Rollouts
+from worldmodel import Rollouts
 
 _ROWS = 400
 _LAGS = 8
@@ -11,7 +11,7 @@ _UNEXPLAINED = 0.3
 _MEMORY_GAIN = 0.5
 
 
-def needs_memory(rollouts: Rollouts) -> bool:
+def needs_memory(rollouts: Rollouts) -> int:
     """Whether the observation leaves much of the next step open, which the past then settles."""
     steps, episodes = _sample(rollouts)
     observations, actions = rollouts.flat_observations, rollouts.flat_actions
@@ -35,7 +35,7 @@ def needs_memory(rollouts: Rollouts) -> bool:
     helped = [
         _unexplained(np.hstack([present, *past[:n]])[known], changes[known]) for n in (1, _LAGS)
     ]
-    return bool(np.min(helped, 0).mean() < _MEMORY_GAIN * alone.mean())
+    return 3 * bool(np.min(helped, 0).mean() < _MEMORY_GAIN * alone.mean())
 
 
 def is_aimless(rollouts: Rollouts) -> bool:

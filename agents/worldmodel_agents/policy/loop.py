@@ -1,32 +1,43 @@
-"""The rounds of a run: collect, fit, and train in imagination."""
+"""The rounds of a run: collect, refit, and train in imagination."""
 
+import math
 import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from worldmodel.data.collecting.collector import Collector
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.fitting.fit import fit
-from worldmodel.imagine.tracking import Tracker
-from worldmodel.model.model import WorldModel
+from worldmodel import Rollouts, WorldModel
+from worldmodel.cores import core_settings
+from worldmodel.data.collecting import Collector
+from worldmodel.fitting import OnlineFit
+from worldmodel.imagine import Tracker
 from worldmodel_agents.control.planner import Planner
 from worldmodel_agents.episodes import episode_returns
-from worldmodel_agents.evaluation import STEP_CAP, Settled, evaluate_imagined, time_limit
+from worldmodel_agents.evaluation import STEP_CAP, evaluate_imagined, time_limit
 from worldmodel_agents.policy.diagnosis import is_aimless, needs_memory
-from worldmodel_agents.policy.practice import Caution, imagination_for, practise
-from worldmodel_agents.policy.schedule import SCHEDULES
-from worldmodel_agents.policy.trust import SHORTEST, trusted_horizon
-from worldmodel_agents.runs.run import Run
+from worldmodel_agents.policy.exploration import Noisy, curious
+from worldmodel_agents.policy.learner import learn, reach
+from worldmodel_agents.policy.model_error import model_error
+from worldmodel_agents.policy.replay import rescale_replay
 from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.isolation import isolated
-from worldmodel_agents.scaling import reward_scale
+from worldmodel_agents.scaling import RewardScale, standardise
+from worldmodel_agents.schedule import total_work
 from worldmodel_agents.settings import Learning
 
-_REFIT: dict[str, Any] = {"horizon": 4, "context": 4, "batch": 48}
-_UPDATES = 150
-_EXPLORER: dict[str, Any] = {"horizon": 40, "interval": 10, "curiosity": 1.0}
+_MODEL_UPDATES = 0.6
+"""For each unit of work."""
+_LAST_ROUND = 2
+"""The last round's model and policy are the ones returned, so they train this much longer."""
+_CATCH_UP = 300
+_FEW_STEPS = 200
+"""A linear start from fewer steps than this extrapolates too badly to be kept."""
+_MOMENTUM = 0.2
+"""Scales move this share of the way to the data's in a round, so that no network sees a jump."""
+_EVALUATIONS, _EPISODES = 4, 16
+"""So many rounds measure the imagined return, on so many episodes."""
 
 
 @dataclass
@@ -36,6 +47,9 @@ class RunState:
     rollouts: Rollouts | None = None
     model: WorldModel | None = None
     agent: Agent | None = None
+    optimiser: list[Tensor] = field(default_factory=list)
+    """The state of the model's optimiser."""
+    lags: int = 0
     rounds: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -48,47 +62,56 @@ class Loop:
         self.collector, self.learning, self.ends, self.seed = collector, learning, ends, seed
         self.limit = time_limit(collector.env)
         self.cap = min(self.limit or STEP_CAP, STEP_CAP)
+        self.work = total_work(ends[-1], learning.effort)
         learning.agent(collector.env, 0.0)
 
     def play(self, state: RunState) -> None:
         """One round. Its randomness depends only on the seed and the round's number."""
         number, learning, started = len(state.rounds), self.learning, time.perf_counter()
         rng = np.random.default_rng([self.seed, number])
-        seeds = rng.integers(2**31, size=4).tolist()
+        seeds = rng.integers(2**31, size=3).tolist()
         known, last = self.collector.steps, number == len(self.ends) - 1
         with isolated(seeds[0]):
             self.collector.run(self.ends[number] - known, self._collecting(state, seeds[0]))
         state.rollouts = rollouts = self.collector.rollouts()
-        length = self.episode_length()
-        exploring = not last and (
-            rollouts.steps < min(learning.explore, self.ends[-1] / 2) or is_aimless(rollouts)
+        record = self._real_figures(rollouts, known)
+        pace, length = (
+            self.work / self.ends[-1],
+            self.episode_length(),
         )
-        effort = SCHEDULES[learning.effort].length(rollouts.steps, last)
+        work = pace * (rollouts.steps - known) * (_LAST_ROUND if last and number else 1)
 
         with isolated(seeds[1]):
-            horizon = trusted_horizon(state.model, rollouts, known) if state.model else SHORTEST
-            memory = needs_memory(rollouts) if learning.memory is None else learning.memory
-            state.model = model = self._fit(state.model, rollouts, memory, effort, seeds[2])
-            state.agent = agent = self._agent(state.agent, model, length, memory)
-            # A policy that strays finds the model's errors, and the next fit mends them. But the
-            # last fit is final, and where staying alive pays, the edge of the data may be deadly.
-            deadly = reward_scale(model, None, agent.gamma, rng).living
-            caution = Caution() if last or deadly else Caution(range=0)
-            imagination = imagination_for(agent, model, learning, horizon, length, caution, rng)
-            if not exploring:
-                practise(agent, model, imagination, learning, effort, length, rng, rollouts, last)
-        imagined = evaluate_imagined(agent, model, 32, seeds[3], max_steps=length)
-        record = {
-            "real_steps": rollouts.steps,
-            "real_reward_per_step": float(np.mean(np.asarray(rollouts.flat_rewards)[known:])),
-            "imagined_steps": 0 if exploring else agent.algorithm.num_timesteps,
-            "imagined_return": imagined.mean,
-            "imagined_length": float(imagined.lengths.mean()),
-            "horizon": imagination.horizon,
-            "range_penalty": imagination.range_penalty,
-            "sample": int(imagination.sample),
+            if state.model is not None:
+                record |= model_error(state.model, rollouts, known)._asdict()
+            if known.bit_length() < rollouts.steps.bit_length():  # the data has doubled
+                state.lags = needs_memory(rollouts) if learning.memory is not False else 0
+                if known < _FEW_STEPS:
+                    state.model = None
+            model = self._refit(state, rollouts, math.ceil(_MODEL_UPDATES * work), rng)
+            agent = self._agent(state, model, length)
+            horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
+            if agent.scale or last or not self._explores(rollouts):
+                imagination = learning.imagination(horizon)
+                # A new policy makes up for the rounds that it missed.
+                missed = 0 if agent.scale else min(known * pace, _CATCH_UP)
+                steps, remaining = learning.steps(agent, work + missed), 1 - known / self.ends[-1]
+                state.agent = agent = _rescaled(agent, model, rollouts)
+                record |= learn(
+                    agent, model, imagination, learning, steps, remaining, rollouts, rng
+                )
+        if last or (number + 1) % math.ceil(len(self.ends) / _EVALUATIONS) == 0:
+            imagined = evaluate_imagined(agent, model, _EPISODES, seeds[2], max_steps=length)
+            record |= {
+                "imagined_return": imagined.mean,
+                "imagined_length": float(imagined.lengths.mean()),
+            }
+        record |= {
+            "imagined_steps": agent.algorithm.num_timesteps,
+            "horizon": horizon,
             "gamma": agent.gamma,
-            "memory": int(memory),
+            "reward_scale": agent.scale and list(agent.scale),
+            "memory": int(agent.memory is not None),
             "seconds": round(time.perf_counter() - started, 2),
         }
         state.rounds.append(record)
@@ -98,50 +121,8 @@ class Loop:
     def untrained(self, state: RunState) -> Agent:
         """An agent of the shape of the one that the last round left."""
         record = state.rounds[-1]
-        return self.learning.agent(state.model, record["gamma"], bool(record["memory"]))
-
-    def _collecting(self, state: RunState, seed: int) -> Any:
-        """What takes the next real steps. None explores at random."""
-        model, learning = state.model, self.learning
-        if model is None:
-            return None
-        if not state.rounds[-1]["imagined_steps"]:  # there was nothing to aim for yet
-            if not learning.curiosity or model.network.members < 2:
-                return None
-            return Planner(
-                model, lambda _, actions, __: np.zeros(len(actions)), seed=seed, **_EXPLORER
-            )
-        if learning.collect_with == "planner":
-            return Planner(model, interval=2, seed=seed)
-        return Settled(state.agent, deterministic=False)
-
-    def _fit(
-        self, earlier: WorldModel | None, rollouts: Rollouts, memory: bool, effort: float, seed: int
-    ) -> WorldModel:
-        learning = self.learning
-        usual = _REFIT | {"updates": round(effort * _UPDATES), "lags": None if memory else 0}
-        settings: dict[str, Any] = (
-            usual | learning.fit_kwargs | {"progress": False, "device": learning.device}
-        )
-        start = earlier if learning.warm_start else None
-        model = fit(rollouts, learning.core, seed=seed, warm_start=start, **settings)
-        # A warm start keeps the scales. If the data has outgrown them, the fit began afresh.
-        if start and not np.array_equal(
-            start.preprocessor.scales.centre, model.preprocessor.scales.centre
-        ):
-            model = fit(rollouts, learning.core, seed=seed + 1, warm_start=model, **settings)
-        return model
-
-    def _agent(self, earlier: Agent | None, model: WorldModel, length: int, memory: bool) -> Agent:
-        """The agent for a new model, which keeps as much of the earlier one as still applies."""
-        gamma = self.learning.discount(length, model.terminates)
-        if earlier is None or not self.learning.warm_start or memory != bool(earlier.memory):
-            return self.learning.agent(model, gamma, memory)
-        if gamma == earlier.gamma:
-            return replace(earlier, memory=Tracker(model) if memory else None)
-        agent = self.learning.agent(model, gamma, memory)
-        agent.algorithm.policy.load_state_dict(earlier.algorithm.policy.state_dict())
-        return agent
+        agent = self.learning.agent(state.model, record["gamma"], bool(record["memory"]), self.work)
+        return replace(agent, scale=record["reward_scale"] and RewardScale(*record["reward_scale"]))
 
     def episode_length(self) -> int:
         """The length of an imagined episode: where real ones were cut, or else the cap."""
@@ -149,18 +130,81 @@ class Loop:
         cut = self.collector.ended() & ~episodes.terminated
         return min(int(episodes.lengths.max()), self.cap) if cut.any() else self.cap
 
-    def result(self, state: RunState) -> Run:
-        rollouts, model, agent = state.rollouts, state.model, state.agent
-        assert rollouts is not None and model is not None and agent is not None
-        whole = self.collector.ended()
-        metrics = {
+    def metrics(self, state: RunState) -> dict[str, Any]:
+        rollouts, whole = self.collector.rollouts(), self.collector.ended()
+        assert state.agent is not None
+        return {
             "real_steps": rollouts.steps,
             "rounds": state.rounds,
             "training_episodes": {
                 "real_steps": rollouts.lengths.cumsum()[whole].tolist(),
                 "returns": episode_returns(rollouts)[whole].tolist(),
             },
-            "settings": self.learning.describe(agent)
+            "settings": self.learning.describe(state.agent)
             | {"real_steps": self.ends[-1], "seed": self.seed, "rounds": len(self.ends)},
         }
-        return Run(agent, model, rollouts, metrics)
+
+    def _real_figures(self, rollouts: Rollouts, known: int) -> dict[str, Any]:
+        """What the steps after the first `known` ones earned."""
+        rewards = np.asarray(rollouts.flat_rewards)[known:]
+        figures = {"real_steps": rollouts.steps, "real_reward_per_step": float(rewards.mean())}
+        ended = self.collector.ended() & (rollouts.lengths.cumsum() > known)
+        if ended.any():
+            figures["real_return"] = float(episode_returns(rollouts)[ended].mean())
+        return figures
+
+    def _explores(self, rollouts: Rollouts) -> bool:
+        """Whether there is too little to aim for yet."""
+        return rollouts.steps < min(self.learning.explore, self.ends[-1] / 2) or is_aimless(
+            rollouts
+        )
+
+    def _collecting(self, state: RunState, seed: int) -> Any:
+        """What takes the next real steps. None explores at random."""
+        model, agent, learning = state.model, state.agent, self.learning
+        if model is None or agent is None:
+            return None
+        if agent.scale is None:
+            return (
+                curious(model, seed) if learning.curiosity and model.network.members > 1 else None
+            )
+        if learning.collect_with == "planner":
+            return Planner(model, horizon=8, interval=2, seed=seed, guide=agent)
+        return Noisy(agent, seed)
+
+    def _refit(
+        self, state: RunState, rollouts: Rollouts, updates: int, rng: np.random.Generator
+    ) -> WorldModel:
+        learning = self.learning
+        fit = OnlineFit(core_settings(learning.core), learning.fit_kwargs, learning.device)
+        fit.model, fit.optimiser = state.model, state.optimiser
+        state.model = fit.update(
+            rollouts, updates, int(max(state.lags, bool(learning.memory))), rng
+        )
+        state.optimiser = fit.optimiser
+        if rollouts.steps == self.ends[-1]:
+            state.model = fit.calibrated(rollouts, rng)
+        return state.model
+
+    def _agent(self, state: RunState, model: WorldModel, length: int) -> Agent:
+        """The agent so far, now on this model. It begins afresh if it turns out to need memory."""
+        learning, agent = self.learning, state.agent
+        memory = state.lags > 0 if learning.memory is None else learning.memory
+        if agent is None or agent.scale is None or (memory and agent.memory is None):
+            state.agent = learning.agent(model, learning.discount(length), memory, self.work)
+        else:
+            state.agent = replace(agent, memory=agent.memory and Tracker(model))
+        return state.agent
+
+
+def _rescaled(agent: Agent, model: WorldModel, rollouts: Rollouts) -> Agent:
+    """The agent, with its scales of observations and rewards moved towards the data's."""
+    terminated = np.zeros(rollouts.steps, bool)
+    terminated[rollouts.lengths.cumsum() - 1] = rollouts.terminated
+    scale = RewardScale.of(np.asarray(rollouts.flat_rewards), terminated, agent.gamma)
+    if agent.memory is None:  # a latent state is on the right scale already
+        standardise(agent.algorithm.policy, model, _MOMENTUM if agent.scale else 1)
+    if old := agent.scale:
+        scale = RewardScale(*(a + _MOMENTUM * (b - a) for a, b in zip(old, scale, strict=True)))
+        rescale_replay(agent.algorithm, old, scale)
+    return replace(agent, scale=scale)

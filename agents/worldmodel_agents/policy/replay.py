@@ -1,18 +1,26 @@
-"""Real transitions for an off-policy algorithm's replay buffer."""
+"""What a run does to an off-policy algorithm's replay buffer."""
 
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.imagine.tracking import Belief, Tracker
+from worldmodel import Rollouts
+from worldmodel.imagine import Belief, Tracker
 from worldmodel_agents.sb3.adapter import Adapter
 from worldmodel_agents.scaling import RewardScale
 
 _CONTEXT = 16
+
+
+def rescale_replay(algorithm: BaseAlgorithm, old: RewardScale, new: RewardScale) -> None:
+    """Put the stored rewards on a new scale."""
+    if (buffer := getattr(algorithm, "replay_buffer", None)) is not None:
+        terminated = buffer.dones * (1 - buffer.timeouts)
+        buffer.rewards[:] = new(old.undo(buffer.rewards, terminated), terminated)
 
 
 def add_real(
@@ -26,12 +34,12 @@ def add_real(
 ) -> None:
     """Put about `count` random real steps into the buffer, as SB3 itself would store them."""
     buffer, lanes = algorithm.replay_buffer, algorithm.n_envs
-    assert buffer is not None and rollouts.flat_rewards is not None
     steps = rng.integers(rollouts.steps, size=count // lanes * lanes)
     if not steps.size:
         return
     episodes = np.searchsorted(rollouts.starts, steps, side="right") - 1
     last = steps + 1 == (rollouts.starts + rollouts.lengths)[episodes]
+    assert buffer is not None and rollouts.flat_rewards is not None
     terminated = last & rollouts.terminated[episodes]
     rewards = scale(rollouts.flat_rewards[steps], terminated)
     actions = adapter.chosen(rollouts.flat_actions[steps])
@@ -58,7 +66,7 @@ def _latents(
     for offset in range(-_CONTEXT, 2):
         now = np.maximum(steps + offset, first)
         state = memory.update(belief, rollouts.flat_observations[now + episodes], now == first)
-        belief = Belief(state, rollouts.flat_actions[np.minimum(now, steps)])
+        belief = Belief(state, rollouts.flat_inputs[np.minimum(now, steps)])
         if offset >= 0:
             latents.append(memory.latent(state))
     return latents

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from worldmodel import Rollouts, WorldModel, load
 from worldmodel.common import storage
-from worldmodel.data.collecting.recording import DeadEnd
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.model.model import WorldModel, load
+from worldmodel.data.collecting import DeadEnd
 from worldmodel_agents.policy.loop import Loop, RunState
 from worldmodel_agents.runs import trees
 from worldmodel_agents.runs.resuming import RunCollector
@@ -36,6 +35,7 @@ def save(folder: Path, state: RunState, last: bool) -> None:
             case _:
                 parts[field.name] = {"kind": "plain", "value": trees.split(value, arrays)}
     target = folder / f"round-{len(state.rounds)}"
+    storage.remove(target)  # only one of format version 1 can have this name
     with storage.atomic(target) as draft:
         storage.write(draft, _KIND, header | {"state": parts}, arrays)
         for name, model in models.items():
@@ -53,6 +53,9 @@ def restore(folder: Path, loop: Loop, collector: RunCollector) -> tuple[RunState
         return state, False
     path = folder / f"round-{max(rounds)}"
     header, arrays = storage.read(path, _KIND)
+    if "optimiser" not in header["state"]:  # format version 1: learn anew from its real steps
+        collector.rewind(0)
+        return state, header["last"]
     if collector.stored < header["real_steps"]:
         raise DeadEnd(
             f"{path} was trained on {header['real_steps']} real steps, but the run's rollouts hold "

@@ -1,15 +1,15 @@
 """A run's page: the returns, imagined beside real trajectories, stability and the settings."""
 
+import re
 import warnings
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from worldmodel.common.errors import InputError
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.model.model import WorldModel
+from worldmodel import InputError, Rollouts, WorldModel
 from worldmodel.reports import (
     COLOURS,
     GREY,
@@ -24,44 +24,49 @@ from worldmodel.reports import (
     format_value,
     write_page,
 )
-from worldmodel.validation.stability import stability
 from worldmodel_agents.episodes import opening
 from worldmodel_agents.evaluation import Evaluation
-from worldmodel_agents.sb3.isolation import isolated
+from worldmodel_agents.runs.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from worldmodel_agents.runs.run import Run
-
 _COLUMNS, _STEPS, _STRETCH = 4, 150, 25
 _MOST_POINTS = 1000
+_MODEL_FIGURES = {
+    "dynamics_error": ("Error in the next observation", "share of a typical step"),
+    "reward_error": ("Error in the reward", "RMSE"),
+    "termination_error": ("Error in the chance of termination", "RMSE"),
+    "trusted_horizon": ("Accurate steps, which set imagination's reach", "steps"),
+}
+_LOSS = re.compile("loss|entropy|ent_coef")
 
 
-def write_report(run: Run, path: Path) -> None:
+def write_report(run: Result, path: Path) -> None:
     metrics, model = run.metrics, run.model
     blocks: list[Block] = [_headline(run), Section("Return", _returns(run))]
-    data = run.held_out or run.rollouts
-    if data is None:
-        blocks.append(Text("The run had a model and no data, so its accuracy is not measured."))
-    else:
-        source = Text(_source(run), muted=True)
-        with isolated(0):
-            for title, measure in (
-                ("Imagined and real trajectories", _trajectories),
-                ("Stability", lambda model, data: stability(model, data, "quick").blocks()),
-            ):
-                try:
-                    blocks.append(Section(title, [source, *measure(model, data)]))
-                except InputError as error:  # data that defeats a measurement must not end the run
-                    blocks.append(Section(title, [Text(f"Not measured. {error}")]))
+    if "rounds" in metrics:
+        blocks.append(Section("Learning", _learning(metrics["rounds"])))
+    if data := run.held_out or run.rollouts:
+        with suppress(InputError):  # the stability section then says why
+            blocks.append(
+                Section(
+                    "Imagined and real trajectories",
+                    [Text(_source(run), muted=True), *_trajectories(model, data)],
+                )
+            )
+    found = run.stability
+    verdict = [Text(f"Not measured: {found}.")] if isinstance(found, str) else found.blocks()
+    blocks.append(Section("Stability", verdict))
     rows = _rows(metrics["settings"]) + _rows(metrics.get("versions", {}))
     blocks.append(Section("Settings", [Table([], rows)]))
-    subtitle = f"{type(run.policy).__name__}, trained inside a {model.core.name} world model"
-    write_page(path, run.env or "Policy from imagination", blocks, subtitle)
+    subtitle = (
+        f"{type(run.agent.algorithm).__name__}, trained inside a {model.core.name} world model"
+    )
+    write_page(path, metrics["settings"].get("env") or "Policy from imagination", blocks, subtitle)
 
 
-def _headline(run: Run) -> Tiles:
+def _headline(run: Result) -> Tiles:
     real, imagined, steps = run.evaluation, run.imagined, run.metrics.get("real_steps")
     note = "no evaluation episodes were run"
     if real:
@@ -79,7 +84,7 @@ def _headline(run: Run) -> Tiles:
     )
 
 
-def _source(run: Run) -> str:
+def _source(run: Result) -> str:
     if run.held_out is None:
         return "Measured on the training data, since none was held out. New data will fare worse."
     if run.evaluation is None:
@@ -87,11 +92,11 @@ def _source(run: Run) -> str:
     return "Measured on the evaluation episodes, which the model was not fitted on."
 
 
-def _returns(run: Run) -> list[Block]:
+def _returns(run: Result) -> list[Block]:
     charts: list[Block] = []
     if "rounds" in run.metrics:
         caption = (
-            "Training episodes explore, and stand at the step where they ended. Each round's "
+            "Training episodes explore, and stand at the step where they ended. The "
             "imagined return is from the first states seen by then, so a few can make it uneven."
         )
         draw = partial(_draw_curve, run)
@@ -103,19 +108,48 @@ def _returns(run: Run) -> list[Block]:
     return charts
 
 
-def _draw_curve(run: Run, axes: Axes) -> None:
+def _draw_curve(run: Result, axes: Axes) -> None:
     rounds, episodes = run.metrics["rounds"], run.metrics["training_episodes"]
     if episodes["returns"]:
         shown = slice(None, None, 1 + len(episodes["returns"]) // _MOST_POINTS)
         points = episodes["real_steps"][shown], episodes["returns"][shown]
         axes.plot(*points, "o", color=GREY, markersize=4, label="training episodes")
-    steps, imagined = ([each[key] for each in rounds] for key in ("real_steps", "imagined_return"))
+    steps, imagined = _series(rounds, "imagined_return")
     axes.plot(steps, imagined, "o-", color=COLOURS[0], markersize=4, label="imagined")
     if real := run.evaluation:
         axes.plot(steps[-1], real.mean, "D", color=INK, label="real evaluation")
         if real.interval:
             axes.vlines(steps[-1], *real.interval, color=INK)
     axes.set_xlim(left=0)
+
+
+def _learning(rounds: list[dict[str, Any]]) -> list[Block]:
+    """The model's errors, and then the algorithm's own figures, against real steps."""
+
+    def draw(name: str, axes: Axes) -> None:
+        axes.plot(*_series(rounds, name), ".-", color=COLOURS[0])
+        axes.set_xlim(left=0)
+
+    logged = sorted({name for each in rounds for name in each if name.startswith("train/")})
+    titles = _MODEL_FIGURES | {
+        name: (f"SB3: {name[6:]}", "") for name in logged if _LOSS.search(name)
+    }
+    summary = (
+        "Each round tests the model on the new real steps, before it is fitted to them. If these "
+        "errors are small and the imagined return is poor too, the fault lies with the policy's "
+        "training. If the imagined return is far above the real one, it lies with the model."
+    )
+    return [Text(summary)] + [
+        Chart(title, partial(draw, name), "real steps", unit)
+        for name, (title, unit) in titles.items()
+        if any(_series(rounds, name)[1])
+    ]
+
+
+def _series(rounds: list[dict[str, Any]], name: str) -> tuple[list[int], list[float]]:
+    """The real steps and the values of the rounds that measured a figure."""
+    measured = [each for each in rounds if name in each]
+    return [each["real_steps"] for each in measured], [each[name] for each in measured]
 
 
 def _draw_spread(real: Evaluation | None, imagined: Evaluation, axes: Axes) -> None:
@@ -132,7 +166,7 @@ def _trajectories(model: WorldModel, data: Rollouts) -> list[Block]:
     stretches = []
     for start in range(0, length, _STRETCH):
         given = opening(data, episode, start + 1, min(start + _STRETCH, length))
-        with warnings.catch_warnings(action="ignore"):  # a divergence shows in the chart
+        with warnings.catch_warnings(action="ignore"):  # the stability section says the same
             lines = model.simulate(*given), *model.intervals(*given, seed=0)
         predicted = [np.r_[real[[start]], codec.pack(line, 2)[0]] for line in lines]
         stretches.append((start + np.arange(len(predicted[0])), *predicted))
@@ -157,7 +191,11 @@ def _trajectories(model: WorldModel, data: Rollouts) -> list[Block]:
 
 
 def _rows(settings: dict[str, Any]) -> list[tuple[str, str]]:
-    return [(name, _words(value)) for name, value in settings.items() if value not in (None, {})]
+    return [
+        (name, _words(value))
+        for name, value in settings.items()
+        if value not in (None, {}, []) and name != "env_kwargs"
+    ]
 
 
 def _words(value: Any, nested: bool = False) -> str:

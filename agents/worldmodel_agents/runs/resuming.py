@@ -6,10 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from worldmodel.common.generators import Generators
-from worldmodel.common.notices import warn
-from worldmodel.data.collecting.collector import Collector
-from worldmodel.data.collecting.journal import Journal
+from worldmodel.common import Generators, warn
+from worldmodel.data.collecting import Collector, Journal
 
 _OUTCOME = ("observation", "reward", "terminated", "ended")
 _DIVERGED = (

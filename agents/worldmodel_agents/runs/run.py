@@ -1,7 +1,8 @@
 """`Run`: what training gives, and its folder."""
 
 import json
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,20 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from worldmodel import InputError, Rollouts, load
 from worldmodel.common import storage
-from worldmodel.common.errors import InputError
-from worldmodel.data.collecting.environments import EnvLike
-from worldmodel.data.rollouts import Rollouts
-from worldmodel.model.model import WorldModel, load
+from worldmodel.data.collecting import EnvLike
 from worldmodel.reports import json_text, write_text
 from worldmodel_agents.description import restore
 from worldmodel_agents.evaluation import Evaluation
 from worldmodel_agents.runs.report import write_report
+from worldmodel_agents.runs.result import Result
 from worldmodel_agents.runs.versions import versions
 from worldmodel_agents.sb3.adapter import adapt, make_single
-from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.algorithm_state import require_finite
 from worldmodel_agents.sb3.isolation import isolated
 from worldmodel_agents.sb3.memory import WithMemory
+from worldmodel_agents.scaling import RewardScale
 from worldmodel_agents.settings import Learning
 
 _SHAPING = ("policy", "policy_kwargs", "use_sde")
@@ -34,21 +34,8 @@ _SHAPING = ("policy", "policy_kwargs", "use_sde")
 
 
 @dataclass(eq=False, repr=False)
-class Run:
+class Run(Result):
     """A policy, with the model that it was trained in and the data behind that."""
-
-    agent: Agent
-    model: WorldModel
-    rollouts: Rollouts | None
-    """None if the policy was trained from a model alone."""
-    metrics: dict[str, Any]
-    """The content of `metrics.json`."""
-    evaluation: Evaluation | None = None
-    """The real episodes at the end, if there were any."""
-    imagined: Evaluation | None = None
-    """The same policy's episodes in imagination."""
-    held_out: Rollouts | None = None
-    """Real steps that the model was not fitted on. They are not saved."""
 
     @property
     def policy(self) -> BaseAlgorithm:
@@ -67,15 +54,6 @@ class Run:
     def env(self) -> str | None:
         """The environment's id, if it was given as one."""
         return self.metrics["settings"].get("env")
-
-    @property
-    def env_kwargs(self) -> dict[str, Any]:
-        try:
-            return restore(self.metrics["settings"].get("env_kwargs", {}))
-        except LookupError as error:
-            raise InputError(
-                f"The environment's argument {error} could not be stored. Give its arguments again."
-            ) from error
 
     def predict(
         self,
@@ -161,6 +139,7 @@ def load_run(
             k: v for k, v in settings["algo_kwargs"].items() if k in _SHAPING and k not in own
         }
         shape = float(settings["gamma"]), bool(settings["memory"])
+        scale = settings.get("reward_scale")
         oversized = _oversized(stored.get("policy_kwargs") or {}, weights)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{folder / 'weights'} is damaged. Restore it from a copy.") from error
@@ -175,6 +154,7 @@ def load_run(
         ) from error
     with isolated(0):
         agent = learning.agent(model, *shape)
+    agent = replace(agent, scale=scale and RewardScale(*scale))
     algorithm = agent.algorithm
     try:
         algorithm.policy.load_state_dict({k: torch.from_numpy(v) for k, v in weights.items()})
@@ -182,7 +162,10 @@ def load_run(
         raise InputError(misfit) from error
     algorithm.env = None
     rollouts = Rollouts.load(folder / "rollouts") if (folder / "rollouts").exists() else None
-    return Run(agent, model, rollouts, *_read_metrics(folder, settings))
+    run = Run(agent, model, rollouts, *_read_metrics(folder, settings))
+    with suppress(LookupError):  # format version 1 stored those that were plain data
+        run.env_kwargs = restore(settings.get("env_kwargs", {}))
+    return run
 
 
 def _oversized(network: dict[str, Any], weights: dict[str, np.ndarray]) -> bool:

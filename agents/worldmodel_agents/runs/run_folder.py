@@ -1,22 +1,26 @@
 """The folder of a run under way: who may write there, with which settings, and in what order."""
 
-import time
+import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from worldmodel.common import storage
-from worldmodel.common.errors import InputError
-from worldmodel.common.notices import warn
+from worldmodel import InputError
+from worldmodel.common import storage, warn
 from worldmodel_agents.policy.loop import Loop, RunState
 from worldmodel_agents.runs import checkpoints
-from worldmodel_agents.runs.events import write_events
+from worldmodel_agents.runs.events import write_event
 from worldmodel_agents.runs.resuming import RunCollector
 from worldmodel_agents.runs.run import Run, write_agent, write_results
 from worldmodel_agents.runs.versions import versions
 
 _KIND = "run"
+_OF_THE_STEPS = (
+    *("env", "env_kwargs", "observation_space", "action_space", "max_episode_steps"),
+    *("seed", "real_steps"),
+)
+_RESULTS = ("model", "weights", "policy.zip", "metrics.json", "report.html")
 _VOUCHING = ("weights", "report.html", "metrics.json")
 """Each of these says that what came before it is whole, so they go first and arrive last."""
 
@@ -46,17 +50,20 @@ class RunFolder:
             self._update(
                 settings=settings,
                 versions=versions(),
-                began=time.time(),
                 resumes=[],
                 finished=False,
             )
             return
         old = self.record["settings"]
         budget = min(old["real_steps"], settings["real_steps"])
+        if "polish" in old:  # format version 1, whose learner is gone: only its real steps go on
+            old = settings | {name: old[name] for name in _OF_THE_STEPS}
         storage.require_same(self.path, old, settings | {"real_steps": budget})
         if changed := [k for k, v in versions().items() if v != self.record["versions"].get(k)]:
             warn(f"{self.path} began under another version of {', '.join(changed)}")
         if settings["real_steps"] > budget:
+            if self.record["finished"]:
+                self._keep_results(self.path / "earlier" / str(budget))
             self._update(settings=settings, finished=False)
 
     def restore(self, loop: Loop, collector: RunCollector) -> RunState:
@@ -77,7 +84,7 @@ class RunFolder:
         return state
 
     def save_round(self, state: RunState, last: bool) -> None:
-        write_events(self.path / "tensorboard", state.rounds, self.record["began"])
+        write_event(self.path / "tensorboard", state.rounds[-1])
         checkpoints.save(self.path / "checkpoint", state, last)
 
     def save_agent(self, run: Run) -> None:
@@ -88,6 +95,16 @@ class RunFolder:
 
     def finish(self) -> None:
         self._update(finished=True)
+
+    def _keep_results(self, target: Path) -> None:
+        """Copy a finished run's results, since more steps need not give a better policy."""
+        if target.exists():
+            return
+        with storage.atomic(target) as draft:
+            draft.mkdir()
+            for name in _RESULTS:
+                if (source := self.path / name).exists():
+                    (shutil.copytree if source.is_dir() else shutil.copy2)(source, draft / name)
 
     def _publish(
         self, write: Callable[[Run, Path], None], run: Run, withdraw: tuple[str, ...]

@@ -1,17 +1,21 @@
 """The one place where spaces that SB3 refuses, or gets wrong, are translated."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from torch import Tensor
 
-from worldmodel.common.errors import InputError
-from worldmodel.data.collecting.environments import make_env
-from worldmodel.data.spaces import Codec, action_codec
+from worldmodel import InputError
+from worldmodel.data import Codec, action_codec
+from worldmodel.data.collecting import make_env
 from worldmodel.imagine import batch_axes
 
 
@@ -29,7 +33,9 @@ class Adapter:
         self.keeps_observations = all(map(_suits, parts))
         self.keeps_actions = _suits(action_space) and (
             not isinstance(action_space, spaces.Box)
-            or (action_space.dtype.kind == "f" and (action_space.low < action_space.high).all())  # type: ignore[union-attr]
+            or (
+                not self.actions.packed_whole.any() and (action_space.low < action_space.high).all()
+            )  # type: ignore[union-attr]
         )
         # Copies, because SB3 seeds and samples the spaces that it is given.
         self.observation_space = (
@@ -91,8 +97,19 @@ class Adapted:
     ) -> tuple[Any, Any]:
         """SB3's `predict`, from real observations to real actions, for one or for a batch."""
         seen = self.adapter.observation(observation)
+        normaliser = getattr(self.algorithm, "get_vec_normalize_env", lambda: None)()
+        if normaliser is not None:  # it has only ever seen normalised observations
+            seen = normaliser.normalize_obs(seen)
         chosen, state = self.algorithm.predict(seen, state, episode_start, deterministic)
         return self.adapter.action(chosen), state
+
+
+def shaped(packed: Tensor, space: spaces.Space) -> Any:
+    """Packed rows as the batch that SB3 expects of a space that it takes as it is."""
+    if not isinstance(space, spaces.Dict):
+        return packed.reshape(-1, *(space.shape or ()))
+    parts = packed.split([torch.Size(part.shape or ()).numel() for part in space.values()], 1)
+    return {key: shaped(part, space[key]) for key, part in zip(space.keys(), parts, strict=True)}
 
 
 def _suits(space: spaces.Space) -> bool:
@@ -125,6 +142,17 @@ def make_single(env: Any, kwargs: dict[str, Any]) -> gym.Env:
             "makes one, or collect from the vector and call train_offline."
         )
     return made
+
+
+@contextmanager
+def opened(env: Any, kwargs: dict[str, Any]) -> Iterator[gym.Env]:
+    """The one environment that a user's argument stands for. It is closed unless it was given."""
+    made = make_single(env, kwargs)
+    try:
+        yield made
+    finally:
+        if made is not env:
+            made.close()
 
 
 class _AdaptedVecEnv(VecEnvWrapper):

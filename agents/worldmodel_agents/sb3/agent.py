@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from worldmodel.imagine.tracking import Belief, Tracker
+from worldmodel import InputError
+from worldmodel.imagine import Belief, Tracker
 from worldmodel_agents.sb3.adapter import Adapted, batch_axes
+from worldmodel_agents.scaling import RewardScale
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,29 @@ class Agent(Adapted):
     gamma: float
     memory: Tracker | None = None
     """Follows the real episode, if the algorithm reads the model's latent state."""
+    scale: RewardScale | None = None
+    """Of the rewards that the algorithm learns from. None until it has trained."""
+
+    @torch.no_grad()
+    def values(self, seen: np.ndarray) -> np.ndarray:
+        """The critic's returns `(B,)`, in the reward's units, from flat observations or latents."""
+        policy: Any = self.algorithm.policy
+        batch, _ = policy.obs_to_tensor(
+            self.adapter.observation(self.adapter.observations.decode(seen))
+        )
+        if self.scale is None:
+            raise InputError("This run doesn't record its critic's units. Train it again.")
+        if isinstance(self.algorithm, SAC | TD3):
+            values = torch.cat(policy.critic(batch, policy._predict(batch, True)), 1).mean(1)
+        elif isinstance(self.algorithm, DQN):
+            values = policy.q_net(batch).amax(1)
+        elif isinstance(self.algorithm, PPO | A2C):
+            values = policy.predict_values(batch)[:, 0]
+        else:
+            name = type(self.algorithm).__name__
+            raise InputError(f"{name}'s critic can't be read. Use one of SB3's own algorithms.")
+        centre, charge, spread = self.scale
+        return values.numpy(force=True) * spread + centre + charge
 
     def predict(
         self,

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import BaseBuffer
 from torch import Tensor
 
-from worldmodel.data.collecting.recording import DeadEnd
+from worldmodel.data.collecting import DeadEnd
 
 
 def require_finite(algorithm: BaseAlgorithm) -> None:
@@ -20,14 +21,11 @@ def require_finite(algorithm: BaseAlgorithm) -> None:
 
 
 def capture(algorithm: BaseAlgorithm) -> dict[str, Any]:
-    """Weights, optimisers, counters, and what `predict` explores with.
-
-    The replay buffer is left out, since every round begins with an empty one.
-    """
+    """Weights, optimisers, counters, the replay buffer, and what `predict` explores with."""
     return {
         "parameters": algorithm.get_parameters(),
         "attributes": [
-            {name: value for name, value in vars(part).items() if _is_numeric(value)}
+            {name: value for name, value in vars(part).items() if _is_state(part, value)}
             for part in _parts(algorithm)
         ],
         "generator": algorithm.action_space.np_random.bit_generator.state,
@@ -50,10 +48,15 @@ def restore(algorithm: BaseAlgorithm, state: dict[str, Any]) -> None:
 
 
 def _parts(algorithm: BaseAlgorithm) -> list[Any]:
-    """The algorithm, and its action distributions, which hold state-dependent exploration noise."""
-    modules = algorithm.policy.modules()
-    return [algorithm, *(each.action_dist for each in modules if hasattr(each, "action_dist"))]
+    """The algorithm, its action distributions, which hold exploration noise, and its buffer."""
+    modules, buffer = algorithm.policy.modules(), getattr(algorithm, "replay_buffer", None)
+    noisy = [each.action_dist for each in modules if hasattr(each, "action_dist")]
+    return [algorithm, *noisy, *([] if buffer is None else [buffer])]
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_state(part: Any, value: Any) -> bool:
+    if isinstance(part, BaseBuffer) and isinstance(value, dict | np.ndarray):
+        return isinstance(value, np.ndarray) or all(
+            isinstance(v, np.ndarray) for v in value.values()
+        )
     return isinstance(value, int | float | np.number | Tensor)

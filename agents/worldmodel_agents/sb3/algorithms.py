@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -15,15 +16,16 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from worldmodel.common.errors import InputError
-from worldmodel.common.settings import require_choice
+from worldmodel import InputError
+from worldmodel.common import require_choice
 from worldmodel_agents.sb3.adapter import Adapter
+from worldmodel_agents.sb3.lookahead import LookaheadSAC
 from worldmodel_agents.scaling import Standardise
 
 Algo = str | type[BaseAlgorithm] | None
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
-    kind.__name__.lower(): kind for kind in (SAC, TD3, DDPG, PPO, A2C, DQN)
+    kind.__name__.lower(): kind for kind in (LookaheadSAC, SAC, TD3, DDPG, PPO, A2C, DQN)
 }
 CONTRIB = {
     name.lower(): name
@@ -37,7 +39,7 @@ class Recipe:
 
     num_envs: int
     steps: int
-    """Imagined steps in a round."""
+    """Imagined steps for each unit of work."""
     arguments: dict[str, Any]
     network: dict[str, Any] = field(default_factory=dict)
     """Arguments of the policy."""
@@ -47,10 +49,11 @@ def _falling(rate: float) -> LinearSchedule:
     return LinearSchedule(rate, rate / 10, 1.0)
 
 
+_BRIEF_WORK = 500
+"""A run that does more work than this takes smaller steps."""
 _REPLAY = {
     "learning_rate": _falling(5e-3),
-    "buffer_size": 200_000,
-    "learning_starts": 1024,
+    "learning_starts": 0,
     "batch_size": 256,
     "tau": 0.05,
     "train_freq": 1,
@@ -61,8 +64,7 @@ _GREEDY = _REPLAY | {
     "learning_rate": _falling(2e-3),
     "target_update_interval": 64,
     "tau": 0.1,
-    "exploration_initial_eps": 0.5,
-    "exploration_fraction": 0.5,
+    "exploration_initial_eps": 0.15,
     "exploration_final_eps": 0.15,
 }
 _ON_POLICY = {
@@ -75,16 +77,17 @@ _ON_POLICY = {
 }
 # By class name, since sb3-contrib need not be installed.
 _RECIPES = {
-    "SAC": Recipe(64, 12_000, _SOFT),
-    "TQC": Recipe(64, 12_000, _SOFT | {"top_quantiles_to_drop_per_net": 1}, {"n_quantiles": 11}),
-    "CrossQ": Recipe(64, 20_000, _SOFT | {"learning_rate": _falling(2e-3)}),
-    "DQN": Recipe(64, 32_000, _GREEDY),
-    "QRDQN": Recipe(64, 32_000, _GREEDY, {"n_quantiles": 11}),
-    "OffPolicyAlgorithm": Recipe(64, 20_000, _REPLAY | {"learning_rate": _falling(3e-3)}),
-    "A2C": Recipe(128, 120_000, _ON_POLICY | {"n_steps": 8}),
-    "RecurrentPPO": Recipe(128, 48_000, _ON_POLICY, {"lstm_hidden_size": 32}),
-    "ARS": Recipe(16, 200_000, {"n_eval_episodes": 16, "zero_policy": False}),
-    "BaseAlgorithm": Recipe(128, 48_000, _ON_POLICY),
+    "LookaheadSAC": Recipe(96, 96, _SOFT | {"ent_coef": "auto_0.05"}),
+    "SAC": Recipe(64, 160, _SOFT),
+    "TQC": Recipe(64, 160, _SOFT | {"top_quantiles_to_drop_per_net": 1}, {"n_quantiles": 11}),
+    "CrossQ": Recipe(64, 200, _SOFT | {"learning_rate": _falling(2e-3)}),
+    "DQN": Recipe(64, 320, _GREEDY),
+    "QRDQN": Recipe(64, 320, _GREEDY, {"n_quantiles": 11}),
+    "OffPolicyAlgorithm": Recipe(64, 200, _REPLAY | {"learning_rate": _falling(3e-3)}),
+    "A2C": Recipe(128, 1200, _ON_POLICY | {"n_steps": 8}),
+    "RecurrentPPO": Recipe(128, 384, _ON_POLICY, {"lstm_hidden_size": 32}),
+    "ARS": Recipe(16, 2000, {"n_eval_episodes": 16, "zero_policy": False}),
+    "BaseAlgorithm": Recipe(128, 384, _ON_POLICY),
 }
 
 
@@ -93,7 +96,7 @@ def choose(algo: Algo, adapter: Adapter) -> type[BaseAlgorithm]:
     if not adapter.actions.size:
         raise InputError("There are no actions for a policy to choose. Use data that has actions.")
     if algo is None:
-        return SAC if isinstance(adapter.action_space, spaces.Box) else PPO
+        return LookaheadSAC if isinstance(adapter.action_space, spaces.Box) else PPO
     if isinstance(algo, type) and issubclass(algo, BaseAlgorithm):
         return algo
     name = algo.lower() if isinstance(algo, str) else algo
@@ -117,11 +120,16 @@ def build(
     adapter: Adapter,
     num_envs: int,
     gamma: float,
-    device: str,
+    device: str | torch.device,
+    work: float,
     own: dict[str, Any],
 ) -> BaseAlgorithm:
-    """An untrained algorithm, with the user's `own` arguments on top. It has no environment yet."""
-    arguments: dict[str, Any] = _defaults(kind, adapter, gamma) | {"device": device} | own
+    """An untrained algorithm, with the user's `own` arguments on top. It has no environment yet.
+
+    `work` is that of the whole run. The replay buffer holds a part of it, since older steps come
+    from worse models.
+    """
+    arguments: dict[str, Any] = _defaults(kind, adapter, gamma, work) | {"device": device} | own
     stand_in = DummyVecEnv([lambda: _Spaces(adapter)] * num_envs)
     try:
         policy = kind.policy_aliases.get(arguments["policy"], arguments["policy"])
@@ -135,13 +143,28 @@ def build(
             ) from error
         reason = " ".join(str(error).split())
         raise InputError(f"Can't make {kind.__name__}: {reason}. Check algo_kwargs.") from error
+    _fuse(algorithm.policy)
     if not (algorithm.verbose or algorithm.tensorboard_log):
         algorithm.set_logger(Logger(None, []))  # SB3's own makes a temporary folder at each learn
     return algorithm
 
 
-def _defaults(kind: type[BaseAlgorithm], adapter: Adapter, gamma: float) -> dict[str, Any]:
-    defaults = _accepted(kind, recipe(kind).arguments | {"gamma": gamma})
+def _fuse(policy: torch.nn.Module) -> None:
+    """Switch Adam to its fused kernel. As an argument, that would replace SB3's own defaults."""
+    for module in policy.modules():
+        if isinstance(optimiser := getattr(module, "optimizer", None), torch.optim.Adam):
+            for group in optimiser.param_groups:
+                group["fused"] = (group["fused"] is None and not group["foreach"]) or group["fused"]
+
+
+def _defaults(
+    kind: type[BaseAlgorithm], adapter: Adapter, gamma: float, work: float
+) -> dict[str, Any]:
+    kept = int(np.clip(work * recipe(kind).steps / 5, 10_000, 60_000))
+    defaults = _accepted(kind, recipe(kind).arguments | {"gamma": gamma, "buffer_size": kept})
+    if issubclass(kind, LookaheadSAC):
+        pace = np.clip(np.sqrt(_BRIEF_WORK / max(work, 1)), 0.35, 1).item()
+        defaults |= {"learning_rate": _falling(0.01 * pace), "tau": 0.2 * pace}
     if issubclass(kind, TD3) and (shape := adapter.action_space.shape):
         defaults["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, 0.3))
     stem = "MultiInput" if isinstance(adapter.observation_space, spaces.Dict) else "Mlp"
@@ -151,8 +174,8 @@ def _defaults(kind: type[BaseAlgorithm], adapter: Adapter, gamma: float) -> dict
 
 def _network(kind: type[BaseAlgorithm], policy: Any, own: dict[str, Any]) -> dict[str, Any]:
     usual = {"net_arch": [64, 64], "features_extractor_class": Standardise} | recipe(kind).network
-    if "optimizer_class" not in own:
-        usual["optimizer_kwargs"] = {"fused": True}
+    if issubclass(kind, LookaheadSAC):
+        del usual["net_arch"]
     return (_accepted(policy, usual) if isinstance(policy, type) else usual) | own
 
 

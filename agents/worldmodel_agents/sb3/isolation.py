@@ -6,15 +6,16 @@ from contextlib import contextmanager
 import torch
 from torch.distributions import Distribution
 
-from worldmodel.common.devices import threads_for
-from worldmodel.common.generators import Generators
+from worldmodel.common import Generators, threads_for
 
 
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
     """Seed the global generators and set torch up for small networks, until the block ends."""
     validates = Distribution._validate_args
+    flushes = not torch.tensor(1e-39).mul(1).item()
     try:
+        torch.set_flush_denormal(True)  # they make a processor many times slower
         Distribution.set_default_validate_args(False)
         gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         with (
@@ -27,4 +28,5 @@ def isolated(seed: int) -> Iterator[None]:
                 torch.cuda.default_generators[gpu].manual_seed(seed % 2**63)
             yield
     finally:
+        torch.set_flush_denormal(flushes)
         Distribution.set_default_validate_args(validates)

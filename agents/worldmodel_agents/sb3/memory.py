@@ -5,9 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from worldmodel.imagine.tracking import Belief, Tracker
+from worldmodel import WorldModel
+from worldmodel.imagine import Belief, Tracker
 from worldmodel.model import latent_space
-from worldmodel.model.model import WorldModel
 
 
 class WithMemory(gym.Wrapper):

@@ -9,10 +9,8 @@ from gymnasium.vector.utils import batch_space, iterate
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from worldmodel.common.errors import InputError
-from worldmodel.imagine.settings import Imagination
-from worldmodel.imagine.simulator import Simulator
-from worldmodel.model.model import WorldModel
+from worldmodel import Imagination, InputError, WorldModel
+from worldmodel.imagine import Simulator
 
 _FROM_ZERO = (
     "SB3 numbers actions from 0, and this space does not. Give SB3 worldmodel_agents.adapt(env)."

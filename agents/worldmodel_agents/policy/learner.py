@@ -1,0 +1,70 @@
+"""An agent's training in imagination."""
+
+import inspect
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import ConstantSchedule
+
+from worldmodel import Imagination, Rollouts, WorldModel
+from worldmodel_agents.noise import is_noisy
+from worldmodel_agents.policy.model_error import SHORTEST
+from worldmodel_agents.policy.replay import add_real
+from worldmodel_agents.sb3.adapter import adapt
+from worldmodel_agents.sb3.agent import Agent
+from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
+from worldmodel_agents.scaling import ScaledRewards
+from worldmodel_agents.settings import Learning
+
+_LEAST_ON_POLICY = 64
+"""An on-policy algorithm learns values from whole episodes, so it needs them this long."""
+
+
+def reach(agent: Agent, trusted_horizon: int, episode_length: int) -> int:
+    """The length of imagined episodes in a model that is accurate for `trusted_horizon` steps."""
+    least = SHORTEST if isinstance(agent.algorithm, OffPolicyAlgorithm) else _LEAST_ON_POLICY
+    return min(max(trusted_horizon, least), episode_length)
+
+
+def learn(
+    agent: Agent,
+    model: WorldModel,
+    imagination: Imagination,
+    learning: Learning,
+    steps: int,
+    remaining: float,
+    real: Rollouts | None,
+    rng: np.random.Generator,
+) -> dict[str, float]:
+    """Train on for `steps` imagined steps, and give the figures that SB3 logged.
+
+    `remaining` is the share of the whole run's training that is left, for the learning rate.
+    """
+    algorithm, scale = agent.algorithm, agent.scale
+    assert scale is not None
+    seen = vars(imagination) | {"latent": agent.memory is not None, "sample": is_noisy(model)}
+    imagined = ImaginedVecEnv(model, algorithm.n_envs, **seen)
+    imagined.seed(int(rng.integers(2**31)))
+    algorithm.action_space.seed(int(rng.integers(2**31)))
+    algorithm.set_env(ScaledRewards(adapt(imagined), scale))
+    if isinstance(algorithm, OffPolicyAlgorithm) and real is not None:
+        count = round(learning.real_share * steps)
+        add_real(algorithm, agent.adapter, agent.memory, real, scale, count, rng)
+
+    callbacks = [
+        each if isinstance(each, BaseCallback) else ConvertCallback(each)
+        for each in learning.callbacks
+    ]
+    wanted = {"use_masking": False, "reset_num_timesteps": False}  # a model forbids no actions
+    known = inspect.signature(algorithm.learn).parameters
+    extra = {name: value for name, value in wanted.items() if name in known}
+    schedule = algorithm.lr_schedule
+    try:
+        algorithm.lr_schedule = ConstantSchedule(schedule(remaining))
+        algorithm.learn(steps, callbacks, log_interval=None, **extra)  # type: ignore[arg-type]
+    finally:
+        algorithm.lr_schedule = schedule
+    logged = {k: float(v) for k, v in algorithm.logger.name_to_value.items() if k[:6] == "train/"}
+    algorithm.logger.dump(algorithm.num_timesteps)
+    return logged

@@ -1,0 +1,38 @@
+"""How a budget of real steps is cut into rounds, and how much each round trains."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from worldmodel.common import require_count
+
+MAX_ROUNDS = 100_000
+
+type Effort = Literal["quick", "normal"]
+
+_ROUNDS = {"quick": 6, "normal": 20}
+_ROUND_STEPS = 25, 250
+"""At the normal effort, the least and the most real steps between refits."""
+
+
+def round_ends(real_steps: int, effort: Effort, rounds: int | None) -> list[int]:
+    """The real steps taken by the end of each round."""
+    if rounds is None:
+        most = _ROUND_STEPS[1] if effort == "normal" else math.inf
+        rounds = math.ceil(
+            real_steps / np.clip(real_steps / _ROUNDS[effort], _ROUND_STEPS[0], most)
+        )
+    require_count("rounds", rounds, 1, MAX_ROUNDS)
+    return np.unique(np.linspace(0, real_steps, rounds + 1).round())[1:].astype(int).tolist()
+
+
+def total_work(real_steps: int, effort: Effort) -> float:
+    """A whole run's training. A unit is about one update of the actor.
+
+    A small budget suggests a small task, which needs much the same training whatever its data.
+    From 10,000 real steps on, each gets the same.
+    """
+    if effort == "quick":
+        return max(4 * math.sqrt(real_steps), 200)
+    return max(17 * math.sqrt(real_steps), 0.55 * real_steps * min(real_steps / 10_000, 1))

@@ -1,0 +1,107 @@
+"""The parts that stand between the simulator and SB3."""
+
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+import worldmodel as wm
+import worldmodel_agents as wa
+from agent_tasks import Homing, fitted
+from worldmodel.fitting import OnlineFit
+from worldmodel_agents.noise import is_noisy
+from worldmodel_agents.policy.model_error import LONGEST, model_error
+from worldmodel_agents.scaling import RewardScale, ScaledRewards
+
+
+@pytest.mark.parametrize("push", [0.4, 0.7, 1.0])
+def test_centring_lowers_the_value_of_every_episode_alike(push):
+    gamma = 0.9
+    centre, _, spread = scale = RewardScale.of(np.array([-1, 0, 1.9]), np.arange(3) == 2, gamma)
+
+    def value(envs):
+        envs.seed(0)
+        envs.reset()
+        total, weight, done = 0.0, 1.0, False
+        while not done:
+            _, (reward,), (done,), _ = envs.step(np.float32([[push]]))
+            total, weight = total + weight * reward, weight * gamma
+        return total
+
+    envs = DummyVecEnv([lambda: Homing(goal=2.5, length=None)])
+    scaled = ScaledRewards(envs, scale)
+    assert value(scaled) == pytest.approx((value(envs) - centre / (1 - gamma)) / spread)
+
+
+def test_refits_go_on_from_each_other_and_leave_the_earlier_model_alone():
+    data, unseen = (wm.collect("Pendulum-v1", 600, seed=seed) for seed in (0, 1))
+    fit, rng = OnlineFit(wm.Simplex(), {"updates": 40}, "cpu"), np.random.default_rng(0)
+    first = fit.update(data[:2], 0, 0, rng)
+    before = model_error(first, unseen)
+    for _ in range(4):
+        last = fit.update(data, 0, 0, rng)
+    after = model_error(last, unseen)
+    assert model_error(first, unseen) == before
+    assert after.dynamics_error < before.dynamics_error / 3
+    assert after.reward_error < before.reward_error / 3
+
+
+def test_the_actors_log_density_is_sb3s():
+    agent = wa.LookaheadSAC("MlpPolicy", Homing(), seed=0)
+    seen = torch.linspace(-2, 2, 50)[:, None]
+    actions, ours = agent._act(seen)
+    mean, log_spread, _ = agent.actor.get_action_dist_params(seen)
+    theirs = agent.actor.action_dist.proba_distribution(mean, log_spread).log_prob(actions)
+    torch.testing.assert_close(ours[:, 0], theirs, atol=0.02, rtol=0)
+
+
+def test_the_models_gradient_alone_learns():
+    envs = wa.ImaginedVecEnv(fitted(Homing()), 30, horizon=10, sample=False)
+
+    def score(lookahead):
+        agent = wa.LookaheadSAC(
+            "MlpPolicy",
+            envs,
+            lookahead,
+            learning_rate=0.01,
+            learning_starts=0,
+            ent_coef=0.01,
+            seed=0,
+        )
+        agent.critic.optimizer.step = lambda: None
+        return wa.evaluate(agent.learn(2400), Homing).mean
+
+    assert score(0) < -5 and score(4) > -2  # doing nothing gives -10
+    with pytest.raises(wm.InputError, match="ImaginedVecEnv"):
+        wa.LookaheadSAC("MlpPolicy", Homing()).learn(200)
+
+
+def test_staying_alive_does_not_pull_the_agent_from_the_rewards_peak():
+    class Ledge(Homing):
+        def reset(self, **given):
+            super().reset(**given)
+            self.x *= 0.05
+            return self.see(self.x), {}
+
+        def step(self, action):
+            seen, _, _, truncated, _ = super().step(action)
+            return seen, 2 - 0.2 * abs(self.x - 2), abs(self.x) > 2.8, truncated, {}
+
+    run = wa.train(Ledge(length=30), 400, rounds=4, imagined_steps=6000, eval_episodes=2)
+    assert run.evaluation.rollouts[0].observations[-1, 0] == pytest.approx(2, abs=0.25)
+
+
+def test_the_horizon_follows_the_models_accuracy():
+    model = fitted(Homing(length=200, push=lambda action: 0.1 * action[0]), updates=30)
+    same, other = (
+        wm.collect(Homing(length=200, push=lambda action, g=gain: g * action[0]), 400, seed=1)
+        for gain in (0.1, -1)
+    )
+    assert model_error(model, same).trusted_horizon == LONGEST
+    assert model_error(model, other).trusted_horizon < 3
+
+
+def test_only_a_noisy_system_is_sampled():
+    rng = np.random.default_rng(0)
+    noisy = Homing(push=lambda action: action[0] + rng.normal(0, 0.3))
+    assert is_noisy(fitted(noisy)) and not is_noisy(fitted(Homing()))

@@ -1,0 +1,197 @@
+"""Frequent, brief refits of one model while its data grows."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from worldmodel.common.devices import Device, require_device
+from worldmodel.common.notices import DataWarning
+from worldmodel.common.randomness import torch_generator
+from worldmodel.cores import CoreSettings
+from worldmodel.data.rollouts import Rollouts
+from worldmodel.fitting.calibration import calibrate
+from worldmodel.fitting.closed_loop import ClosedLoop
+from worldmodel.fitting.dataset import Dataset
+from worldmodel.fitting.effort import resolve
+from worldmodel.fitting.fit import _episode_length, _first, _sample_starts
+from worldmodel.fitting.initial import begin
+from worldmodel.fitting.losses import density_loss, outcome_loss, weighted_mean
+from worldmodel.fitting.measure import measure_scales
+from worldmodel.fitting.soap import Soap
+from worldmodel.fitting.warm_start import carry_over
+from worldmodel.model.model import WorldModel
+from worldmodel.model.network import Dynamics, Network, State
+from worldmodel.model.preprocessor import Preprocessor
+from worldmodel.model.trace import Trace
+
+_SHARED: dict[str, Any] = {"learning_rate": 0.012, "prior": 0.05, "holdout": 0.0}
+_OBSERVED = _SHARED | {"horizon": 1, "context": 1, "batch": 128, "lags": 0}
+_HIDDEN = _SHARED | {"horizon": 4, "context": 4, "batch": 48}
+_CATCH_UP = 100, 1000
+"""The least and the most further updates of a network that begins afresh."""
+
+_STREAMS_PER_ROW = 4
+_STREAM_STEPS = 16
+_RECENT_STEPS, _RECENT_SHARE = 1000, 0.2
+_NOTABLE_ROWS = 8
+_DENSITY_EVERY = 3
+
+
+class OnlineFit:
+    """Each refit goes on from the last one's weights and optimiser, for a given number of updates.
+
+    `settings` are fields of `FitSettings` or `Architecture`.
+    """
+
+    def __init__(self, core: CoreSettings, settings: dict[str, Any], device: Device) -> None:
+        self.core, self.settings, self.device = core, settings, require_device(device)
+        self.model: WorldModel | None = None
+        self.optimiser: list[Tensor] = []
+        """With `model`, this is all that one refit hands to the next."""
+
+    def update(
+        self, rollouts: Rollouts, updates: int, lags: int, rng: np.random.Generator
+    ) -> WorldModel:
+        """A new model of all the data so far, which reads `lags` past steps."""
+        usual = (_HIDDEN if lags else _OBSERVED) | {"updates": updates, "lags": lags}
+        training, architecture = resolve("normal", rollouts.steps, usual | self.settings)
+        dataset = Dataset(rollouts, architecture.members, training.holdout)
+        scales, carried, updates = measure_scales(dataset), None, training.updates
+        if self.model is not None and self.model.architecture == architecture:
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                carried = carry_over(self.model, dataset, scales, rng)
+        preprocessor, network = carried or begin(dataset, scales, self.core, architecture, 0, rng)
+        preprocessor, network = replace(preprocessor, device=self.device), network.to(self.device)
+        optimiser = Soap(network.parameters(), momentum=0.9)
+        if carried:
+            for ours, kept in zip(optimiser.state(), self.optimiser, strict=True):
+                ours.copy_(kept)
+        elif "updates" not in self.settings:
+            updates += int(np.clip(rollouts.steps // 4, *_CATCH_UP))
+
+        network.outcome.usual_bonus.fill_(dataset.terminal_bonus(preprocessor))
+        objective: OneStep | ClosedLoop
+        if training.context == training.horizon == 1:
+            objective = OneStep(network, preprocessor, dataset, training.batch, rng)
+        else:
+            objective = ClosedLoop(network, preprocessor, dataset, training, rng)
+        network.train()
+        for done in range(updates):
+            if math.isfinite(optimiser.backward(objective.loss(1.0))):
+                share = min(1 - 0.9 * done / updates, (int(optimiser.updates) + 1) / 20)
+                optimiser.step(
+                    training.learning_rate * share, prior=training.prior / dataset.values
+                )
+        network.eval()
+        self.optimiser = optimiser.state()
+        self.model = assemble(dataset, self.core, architecture, preprocessor, network, rng)
+        return self.model
+
+    def calibrated(self, rollouts: Rollouts, rng: np.random.Generator) -> WorldModel:
+        """The model, with intervals that hold its multi-step errors on the data so far."""
+        assert self.model is not None
+        dataset, (usual, _) = (
+            Dataset(rollouts, self.model.network.members, 0),
+            resolve("quick", rollouts.steps, {}),
+        )
+        return replace(self.model, calibration=calibrate(self.model, dataset, usual, rng))
+
+
+class OneStep:
+    """Single steps, which is all that a fully observed system needs.
+
+    Each member draws its own rows, from streams that walk along the episodes and carry the core's
+    state. The error is absolute and not squared, so that a few impacts don't take all the effort.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        preprocessor: Preprocessor,
+        dataset: Dataset,
+        batch: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.network, self.preprocessor, self.dataset = network, preprocessor, dataset
+        self.rng, self.generator, self.done = rng, torch_generator(rng), 0
+        self.notable = np.flatnonzero(dataset.notable)
+        self.positions = self._anywhere((_STREAMS_PER_ROW, network.members, batch))
+        self.ages = np.zeros_like(self.positions)
+        self.carried: dict[int, Tensor] = {}
+
+    def loss(self, progress: float) -> Tensor:
+        network, floats, dataset = self.network, self.preprocessor.floats, self.dataset
+        network.core.adapt()
+        stream, self.done = self.done % _STREAMS_PER_ROW, self.done + 1
+        steps, ages, weights = self._rows(stream)
+        sequences = dataset.windows(self.preprocessor, steps.ravel(), 1, ages.ravel()).sequences
+        history, action, change = (part[:, 0].unflatten(0, steps.shape) for part in sequences)
+
+        dynamics = Dynamics(network)
+        core = dynamics.start(history).core
+        if stream in self.carried:
+            cold = floats(ages == 0).view(*ages.shape, *[1] * (core.ndim - 2)) > 0
+            core = core.where(cold, self.carried[stream])
+        trace, after = dynamics.predict(State(history, core), action)
+        self.carried[stream] = after.detach().nan_to_num(0, 0, 0)
+
+        errors = trace.mean - change
+        sizes = (errors.square() + (0.01 * network.residual).square()).sqrt()
+        loss = weighted_mean(
+            (weighted_mean(sizes.mT, weights[:, None]) + 1e-7).log(), network.moves
+        )
+        outcomes = dataset.outcomes(self.preprocessor, steps)
+        loss = loss + outcome_loss(dynamics, trace, change, *outcomes, weights)
+        if self.done % _DENSITY_EVERY == 1:
+            settled = Trace(*(part.detach() for part in trace))
+            loss = loss + density_loss(dynamics, settled, change, weights)
+        squares = errors.detach().square() @ network.moves
+        surprising = squares > 9 * squares.mean(1, keepdim=True)
+        inputs = dynamics.encode(trace.features)
+        return loss.sum() + network.core.regulariser(inputs, core, surprising, self.generator)
+
+    def _rows(self, stream: int) -> tuple[np.ndarray, np.ndarray, Tensor]:
+        """The steps `(E, B)` of a stream, how long it has run, and their weights. It moves on.
+
+        A few rows are notable steps, weighted to their true share, so one goal is still learned.
+        """
+        dataset, steps, ages = self.dataset, self.positions[stream].copy(), self.ages[stream].copy()
+        jumps = self.rng.random(steps.shape) < 1 / _STREAM_STEPS
+        jumps |= steps + 1 == dataset.steps
+        self.positions[stream] = np.where(jumps, self._anywhere(steps.shape), steps + 1)
+        self.ages[stream] = np.where(
+            jumps | (dataset.age(self.positions[stream]) == 0), 0, ages + 1
+        )
+        weights = 1.0 - dataset.notable[steps]
+        if len(self.notable):
+            rows = np.s_[:, :_NOTABLE_ROWS]
+            steps[rows], ages[rows] = self.rng.choice(self.notable, steps[rows].shape), 0
+            weights[rows] = len(self.notable) / dataset.steps * steps.shape[1] / _NOTABLE_ROWS
+        members = np.arange(len(steps))
+        weights *= dataset.trains_on(steps)[members, members]
+        return steps, ages, self.preprocessor.floats(weights)
+
+    def _anywhere(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Random steps, with more of the newest, which show where the policy now goes."""
+        steps = self.dataset.steps
+        spans = np.where(self.rng.random(shape) < _RECENT_SHARE, min(_RECENT_STEPS, steps), steps)
+        return steps - 1 - self.rng.integers(spans)
+
+
+def assemble(dataset, core, architecture, preprocessor, network, rng):
+    r = dataset.rollouts
+    return WorldModel(
+        r.observation_codec,
+        r.action_codec,
+        core,
+        architecture,
+        preprocessor,
+        network,
+        _sample_starts(dataset, preprocessor.lags, _first(r, None), rng),
+        _episode_length(r),
+        dataset.terminates,
+    )

@@ -2,7 +2,7 @@
 
 from worldmodel.common.errors import InputError
 from worldmodel.common.notices import DataWarning
-from worldmodel.cores import GRU, Core, CoreSettings, Router, Simplex
+from worldmodel.cores import GRU, Core, CoreSettings, NoCore, Router, Simplex
 from worldmodel.data.collecting import collect
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.export.step import export_onnx
@@ -29,6 +29,7 @@ __all__ = [
     "ImaginedEnv",
     "ImaginedVectorEnv",
     "InputError",
+    "NoCore",
     "Rollouts",
     "Router",
     "Simplex",

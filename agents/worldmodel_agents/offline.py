@@ -8,7 +8,7 @@ import numpy as np
 
 from worldmodel import CoreSettings, Imagination, InputError, Rollouts, WorldModel, fit
 from worldmodel.common import PathLike, settled_seed, storage
-from worldmodel.fitting import resolve
+from worldmodel.fitting import choose_memory, resolve
 from worldmodel.imagine import RewardFunction, Simulator, require_reward_function
 from worldmodel_agents.description import describe
 from worldmodel_agents.evaluation import evaluate_imagined
@@ -69,13 +69,15 @@ def train_offline(
         if isinstance(data, WorldModel):
             model, rollouts, held_out = data.to(learning.device), None, None
             learning, trusted = replace(learning, core=data.core), LONGEST // 2
+            remembered = model.preprocessor.lags
         else:
             rollouts, (fitted, held_out) = data, data.split(1 - _HELD_OUT)
             options: dict[str, Any] = {"progress": progress, "device": learning.device}
             model = fit(fitted, learning.core, "quick", seed, **learning.fit_kwargs | options)
             trusted = model_error(model, held_out).trusted_horizon
+            remembered = choose_memory(data).steps
         length, work = model.episode_length, _WORK[learning.effort]
-        memory = model.preprocessor.lags > 0 if learning.memory is None else learning.memory
+        memory = remembered > 0 if learning.memory is None else learning.memory
         agent = learning.agent(model, learning.discount(length), memory, work)
         if not memory:
             standardise(agent.algorithm.policy, model)

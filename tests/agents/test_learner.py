@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 import worldmodel as wm
 import worldmodel_agents as wa
 from agent_tasks import Homing, fitted
-from worldmodel.fitting import OnlineFit
+from worldmodel.fitting import Memory, OnlineFit
 from worldmodel_agents.noise import is_noisy
 from worldmodel_agents.policy.model_error import LONGEST, model_error
 from worldmodel_agents.scaling import RewardScale, ScaledRewards
@@ -36,10 +36,10 @@ def test_centring_lowers_the_value_of_every_episode_alike(push):
 def test_refits_go_on_from_each_other_and_leave_the_earlier_model_alone():
     data, unseen = (wm.collect("Pendulum-v1", 600, seed=seed) for seed in (0, 1))
     fit, rng = OnlineFit(wm.Simplex(), {"updates": 40}, "cpu"), np.random.default_rng(0)
-    first = fit.update(data[:2], 0, 0, rng)
+    first = fit.update(data[:2], 0, Memory(), rng)
     before = model_error(first, unseen)
     for _ in range(4):
-        last = fit.update(data, 0, 0, rng)
+        last = fit.update(data, 0, Memory(), rng)
     after = model_error(last, unseen)
     assert model_error(first, unseen) == before
     assert after.dynamics_error < before.dynamics_error / 3

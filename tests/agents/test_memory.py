@@ -1,3 +1,5 @@
+from collections import deque
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,8 +7,8 @@ from stable_baselines3 import SAC
 
 import worldmodel as wm
 import worldmodel_agents as wa
-from agent_tasks import Homing
-from worldmodel_agents.policy.diagnosis import is_aimless, needs_memory
+from agent_tasks import BRIEF, Homing
+from worldmodel_agents.policy.diagnosis import is_aimless
 
 
 class Sliding(Homing):
@@ -31,13 +33,24 @@ def trained(tmp_path_factory):
     return wa.train(Sliding, 400, eval_episodes=5, out=folder, real_share=0.1, **settings), folder
 
 
-def test_the_data_says_when_memory_is_needed():
+@pytest.mark.parametrize("seed", range(2))
+def test_a_run_takes_memory_only_where_the_data_needs_it(seed):
     def angle_only():
         env, space = gym.make("Pendulum-v1"), gym.spaces.Box(-1, 1, (2,))
         return gym.wrappers.TransformObservation(env, lambda x: x[:2], space)
 
-    tasks = angle_only, "Pendulum-v1", "CartPole-v1", "Acrobot-v1"
-    assert [needs_memory(wm.collect(env, 300, seed=0)) > 0 for env in tasks] == [True] + [False] * 3
+    def dead_time():
+        pipe = deque([0.0] * 6, 7)
+        return Homing(push=lambda action: pipe.append(action[0]) or 0.2 * pipe[0], length=150)
+
+    def takes_memory(env):
+        brief = BRIEF | {"fit_kwargs": {"updates": 1}, "eval_episodes": 0, "eval_max_steps": 2}
+        run = wa.train(env, 300, seed, **brief)
+        assert (run.model.preprocessor.lags > 0) == (run.agent.memory is not None)
+        return run.agent.memory is not None
+
+    assert takes_memory(angle_only) and takes_memory(dead_time)
+    assert not any(map(takes_memory, ("Pendulum-v1", "CartPole-v1", "Acrobot-v1")))
 
 
 def test_the_data_says_when_there_is_nothing_to_aim_for():

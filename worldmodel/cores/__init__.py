@@ -32,6 +32,7 @@ NAMED_CORES = {
         GRU(),
         Simplex(constrained=False),
         Router(constraint="none"),
+        NoCore(),
     )
 }
 

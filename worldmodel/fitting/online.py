@@ -17,10 +17,11 @@ from worldmodel.fitting.calibration import calibrate
 from worldmodel.fitting.closed_loop import ClosedLoop
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.effort import resolve
-from worldmodel.fitting.fit import _episode_length, _first, _sample_starts
+from worldmodel.fitting.fit import assemble
 from worldmodel.fitting.initial import begin
 from worldmodel.fitting.losses import density_loss, outcome_loss, weighted_mean
 from worldmodel.fitting.measure import measure_scales
+from worldmodel.fitting.memory import Memory
 from worldmodel.fitting.soap import Soap
 from worldmodel.fitting.warm_start import carry_over
 from worldmodel.model.model import WorldModel
@@ -54,17 +55,20 @@ class OnlineFit:
         """With `model`, this is all that one refit hands to the next."""
 
     def update(
-        self, rollouts: Rollouts, updates: int, lags: int, rng: np.random.Generator
+        self, rollouts: Rollouts, updates: int, memory: Memory, rng: np.random.Generator
     ) -> WorldModel:
-        """A new model of all the data so far, which reads `lags` past steps."""
-        usual = (_HIDDEN if lags else _OBSERVED) | {"updates": updates, "lags": lags}
+        """A new model of all the data so far, which needs this `memory`."""
+        observed = not memory.steps and self.settings.get("feedback", True)
+        usual = {"updates": updates, "lags": memory.lags} | (_OBSERVED if observed else _HIDDEN)
         training, architecture = resolve("normal", rollouts.steps, usual | self.settings)
         dataset = Dataset(rollouts, architecture.members, training.holdout)
         scales, carried, updates = measure_scales(dataset), None, training.updates
         if self.model is not None and self.model.architecture == architecture:
             with warnings.catch_warnings(action="ignore", category=DataWarning):
                 carried = carry_over(self.model, dataset, scales, rng)
-        preprocessor, network = carried or begin(dataset, scales, self.core, architecture, 0, rng)
+        preprocessor, network = carried or begin(
+            dataset, scales, self.core, architecture, 0, rng, memory.steps
+        )
         preprocessor, network = replace(preprocessor, device=self.device), network.to(self.device)
         optimiser = Soap(network.parameters(), momentum=0.9)
         if carried:
@@ -75,10 +79,10 @@ class OnlineFit:
 
         network.outcome.usual_bonus.fill_(dataset.terminal_bonus(preprocessor))
         objective: OneStep | ClosedLoop
-        if training.context == training.horizon == 1:
+        if observed and training.context == training.horizon == 1:
             objective = OneStep(network, preprocessor, dataset, training.batch, rng)
         else:
-            objective = ClosedLoop(network, preprocessor, dataset, training, rng)
+            objective = ClosedLoop(network, preprocessor, dataset, training, rng, memory.steps)
         network.train()
         for done in range(updates):
             if math.isfinite(optimiser.backward(objective.loss(1.0))):
@@ -88,7 +92,9 @@ class OnlineFit:
                 )
         network.eval()
         self.optimiser = optimiser.state()
-        self.model = assemble(dataset, self.core, architecture, preprocessor, network, rng)
+        self.model = assemble(
+            dataset, self.core, architecture, preprocessor, network, rng, memory.steps
+        )
         return self.model
 
     def calibrated(self, rollouts: Rollouts, rng: np.random.Generator) -> WorldModel:
@@ -180,18 +186,3 @@ class OneStep:
         steps = self.dataset.steps
         spans = np.where(self.rng.random(shape) < _RECENT_SHARE, min(_RECENT_STEPS, steps), steps)
         return steps - 1 - self.rng.integers(spans)
-
-
-def assemble(dataset, core, architecture, preprocessor, network, rng):
-    r = dataset.rollouts
-    return WorldModel(
-        r.observation_codec,
-        r.action_codec,
-        core,
-        architecture,
-        preprocessor,
-        network,
-        _sample_starts(dataset, preprocessor.lags, _first(r, None), rng),
-        _episode_length(r),
-        dataset.terminates,
-    )

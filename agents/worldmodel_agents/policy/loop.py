@@ -11,12 +11,12 @@ from torch import Tensor
 from worldmodel import Rollouts, WorldModel
 from worldmodel.cores import core_settings
 from worldmodel.data.collecting import Collector
-from worldmodel.fitting import OnlineFit
+from worldmodel.fitting import Memory, OnlineFit, choose_memory
 from worldmodel.imagine import Tracker
 from worldmodel_agents.control.planner import Planner
 from worldmodel_agents.episodes import episode_returns
 from worldmodel_agents.evaluation import STEP_CAP, evaluate_imagined, time_limit
-from worldmodel_agents.policy.diagnosis import is_aimless, needs_memory
+from worldmodel_agents.policy.diagnosis import is_aimless
 from worldmodel_agents.policy.exploration import Noisy, curious
 from worldmodel_agents.policy.learner import learn, reach
 from worldmodel_agents.policy.model_error import model_error
@@ -49,7 +49,8 @@ class RunState:
     agent: Agent | None = None
     optimiser: list[Tensor] = field(default_factory=list)
     """The state of the model's optimiser."""
-    lags: int = 0
+    memory: tuple[int, int] = 0, 0
+    """The `lags` and the `steps` of the `Memory` that the data needs."""
     rounds: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -84,10 +85,9 @@ class Loop:
         with isolated(seeds[1]):
             if state.model is not None:
                 record |= model_error(state.model, rollouts, known)._asdict()
-            if known.bit_length() < rollouts.steps.bit_length():  # the data has doubled
-                state.lags = needs_memory(rollouts) if learning.memory is not False else 0
-                if known < _FEW_STEPS:
-                    state.model = None
+            # The data has doubled. Late in a run, there would be no time to learn anew.
+            if known.bit_length() < rollouts.steps.bit_length() and 2 * known <= self.ends[-1]:
+                self._choose_memory(state, rollouts, afresh=known < _FEW_STEPS)
             model = self._refit(state, rollouts, math.ceil(_MODEL_UPDATES * work), rng)
             agent = self._agent(state, model, length)
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
@@ -172,25 +172,30 @@ class Loop:
             return Planner(model, horizon=8, interval=2, seed=seed, guide=agent)
         return Noisy(agent, seed)
 
+    def _choose_memory(self, state: RunState, rollouts: Rollouts, afresh: bool) -> None:
+        """Ask the data. A core that must now carry more than its lags do has to begin afresh."""
+        lags, steps, _ = choose_memory(rollouts)
+        if afresh or (steps > lags and state.memory[1] <= state.memory[0]):
+            state.model = None
+        state.memory = (lags, steps) if steps else (0, 0)
+
     def _refit(
         self, state: RunState, rollouts: Rollouts, updates: int, rng: np.random.Generator
     ) -> WorldModel:
         learning = self.learning
         fit = OnlineFit(core_settings(learning.core), learning.fit_kwargs, learning.device)
         fit.model, fit.optimiser = state.model, state.optimiser
-        state.model = fit.update(
-            rollouts, updates, int(max(state.lags, bool(learning.memory))), rng
-        )
+        state.model = fit.update(rollouts, updates, Memory(*state.memory), rng)
         state.optimiser = fit.optimiser
         if rollouts.steps == self.ends[-1]:
             state.model = fit.calibrated(rollouts, rng)
         return state.model
 
     def _agent(self, state: RunState, model: WorldModel, length: int) -> Agent:
-        """The agent so far, now on this model. It begins afresh if it turns out to need memory."""
+        """The agent so far, now on this model. It begins afresh if its need for memory changes."""
         learning, agent = self.learning, state.agent
-        memory = state.lags > 0 if learning.memory is None else learning.memory
-        if agent is None or agent.scale is None or (memory and agent.memory is None):
+        memory = state.memory[1] > 0 if learning.memory is None else learning.memory
+        if agent is None or agent.scale is None or memory != (agent.memory is not None):
             state.agent = learning.agent(model, learning.discount(length), memory, self.work)
         else:
             state.agent = replace(agent, memory=agent.memory and Tracker(model))

@@ -147,7 +147,7 @@ def test_global_state_is_left_as_found(tmp_path):
     [
         ({"real_steps": 0}, "real_steps"),
         ({"seed": -1}, "seed"),
-        ({"effort": "thorough"}, "'quick', 'normal'"),
+        ({"effort": "thorough"}, "'quick' or 'normal'"),
         ({"algo": "sacc"}, "'sac'"),
         ({"algo": "dqn"}, "DQN can't choose Box actions. Use LookaheadSAC"),
         ({"core": "lstm"}, "simplex"),

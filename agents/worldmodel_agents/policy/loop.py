@@ -95,7 +95,8 @@ class Loop:
                 imagination = learning.imagination(horizon)
                 # A new policy makes up for the rounds that it missed.
                 missed = 0 if agent.scale else min(known * pace, _CATCH_UP)
-                steps, remaining = learning.steps(agent, work + missed), 1 - known / self.ends[-1]
+                remaining = 1 - known / self.ends[-1] if agent.scale else 1
+                steps = learning.steps(agent, work + missed)
                 state.agent = agent = _rescaled(agent, model, rollouts)
                 record |= learn(
                     agent, model, imagination, learning, steps, remaining, rollouts, rng

@@ -164,7 +164,11 @@ def _defaults(
     defaults = _accepted(kind, recipe(kind).arguments | {"gamma": gamma, "buffer_size": kept})
     if issubclass(kind, LookaheadSAC):
         pace = np.clip(np.sqrt(_BRIEF_WORK / max(work, 1)), 0.35, 1).item()
-        defaults |= {"learning_rate": _falling(0.01 * pace), "tau": 0.2 * pace}
+        defaults |= {
+            "learning_rate": _falling(0.01 * pace),
+            "tau": 0.2 * pace,
+            "actor_rate": 1.5 * pace,
+        }
     if issubclass(kind, TD3) and (shape := adapter.action_space.shape):
         defaults["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, 0.3))
     stem = "MultiInput" if isinstance(adapter.observation_space, spaces.Dict) else "Mlp"

@@ -11,16 +11,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from worldmodel import InputError
-from worldmodel.common import require_count
+from worldmodel.common import require_count, require_number
 from worldmodel.imagine import Simulator
 from worldmodel_agents.sb3.adapter import shaped
 from worldmodel_agents.sb3.policies import LookaheadPolicy
 
-_ACTOR_RATE, _ENTROPY_RATE = 0.5, 0.01
-"""The actor's learning rate as a share of the critics', and the entropy coefficient's own."""
+_ENTROPY_RATE = 0.01
 _PESSIMISM = 0.5
 """Targets lie this share of the way from the critics' mean to the least of them."""
 _SHALLOW = 0.5
+"""The weight of the return in which the critics take over early."""
 
 
 class LookaheadSAC(SAC):
@@ -34,6 +34,7 @@ class LookaheadSAC(SAC):
         lookahead: The most imagined steps before the critics take over. It never exceeds the
             environment's horizon. It is 0, which is plain SAC, where no gradient leads through the
             model: with a reward function, or with categories in the observations or the actions.
+        actor_rate: The actor's learning rate, as a multiple of the critics' `learning_rate`.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
@@ -41,16 +42,19 @@ class LookaheadSAC(SAC):
     )
     policy: LookaheadPolicy
 
-    def __init__(self, policy: Any, env: Any, lookahead: int = 8, **kwargs: Any) -> None:
+    def __init__(
+        self, policy: Any, env: Any, lookahead: int = 8, actor_rate: float = 1.0, **kwargs: Any
+    ) -> None:
         require_count("lookahead", lookahead, 0, 1000)
-        self.lookahead = lookahead
+        require_number("actor_rate", actor_rate)
+        self.lookahead, self.actor_rate = lookahead, actor_rate
         super().__init__(policy, env, **kwargs)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.critic.optimizer)
         rate = self.lr_schedule(self._current_progress_remaining)
-        update_learning_rate(self.actor.optimizer, _ACTOR_RATE * rate)
+        update_learning_rate(self.actor.optimizer, self.actor_rate * rate)
         alpha = self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.exp()
         alpha = alpha.detach()
         for _ in range(gradient_steps):

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from worldmodel import InputError, Rollouts, WorldModel, stability
-from worldmodel.validation.report import StabilityReport
+from worldmodel.validation import StabilityReport
 from worldmodel_agents.evaluation import Evaluation
 from worldmodel_agents.sb3.agent import Agent
 

@@ -19,6 +19,7 @@ test: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports"
 	"$(BIN)/mypy"
 
 # box2d-py is compiled with swig, whose launcher can't run in pip's isolated build environment.

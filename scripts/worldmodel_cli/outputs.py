@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from worldmodel_agents import Evaluation
+    from worldmodel_agents import Evaluation, Run
 
 RUNS = Path("runs")
 
@@ -46,6 +46,12 @@ def require_new_file(path: str | Path, *suffixes: str) -> None:
     if Path(path).suffix.lower() not in suffixes:
         raise InputError(f"cannot write {path}; give a name that ends in {' or '.join(suffixes)}")
     storage.require_free(path)
+
+
+def print_verdict(run: Run) -> None:
+    report = run.stability
+    words = f"none, since {report}" if isinstance(report, str) else report.verdict.headline
+    print(f"Model's verdict: {words}")
 
 
 def print_returns(real: Evaluation | None, imagined: Evaluation | None) -> None:

@@ -29,6 +29,7 @@ def test_train_takes_a_new_folder_and_the_users_settings(cli, own_env):
     )
     run = wa.load_run("runs/make-2")
     assert "Trained TD3 from 20 real steps" in out and "not measured" in out
+    assert "Model's verdict: none, since no real steps were held out" in out
     assert (run.model.core.name, run.policy.gamma) == ("gru", 0.5)
 
 
@@ -52,9 +53,8 @@ def test_evaluate_imports_only_what_the_user_names(cli, own_env):
 def test_evaluate_never_falls_back_on_an_environments_defaults(cli, shared):
     shutil.copytree(shared.path("run"), "run")
     Path("run/settings.toml").unlink()
-    outcome = cli("evaluate run --episodes 3")
+    assert "g, max_episode_steps; give" in cli.refused("evaluate run --episodes 3")
     real = str(wa.load_run("run").evaluation)
-    assert real in outcome.out or "--env-kwargs" in outcome.err
     assert real in cli.ok("evaluate run --episodes 3 --env {pendulum}")
 
 

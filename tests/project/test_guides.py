@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pandas as pd
 import pytest
 
+import worldmodel as wm
 from worldmodel_cli import execute
 from worldmodel_cli.parsing import parse
 
@@ -70,24 +72,60 @@ def test_my_log():
     assert abs(predicted.level.to_numpy() - real.level.to_numpy()).mean() < 0.02
 
 
-@pytest.mark.parametrize("page", ["data", "environments", "fitting"])
-def test_the_examples_on_a_reference_page_run(page, tmp_path, monkeypatch):
-    """The other pages are tested with their subject, take minutes, or need a cluster."""
+def test_optimising():
+    assert max(map(abs, follow("optimising.md")["speeds"][-10:])) < 1
+
+
+def examples(page):
+    """Run a reference page's Python. The other pages are tested with their subject, or are slow."""
+    names = {}
+    for language, code in blocks(ROOT / "docs" / page):
+        if language == "python":
+            exec(code, names)
+    return names
+
+
+def test_the_examples_on_data(tmp_path, monkeypatch):
+    pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     for name in ("plant.csv", "other.csv"):
         Path(name).write_text("t,level,valve\n0,1.5,0\n1,1.25,1\n2,2.5,0\n")
-    names = {}
-    for language, code in blocks(ROOT / "docs" / f"{page}.md"):
-        if language == "python":
-            exec(code, names)
-    assert names.keys() & {"model", "rollouts", "env"}
+    names = examples("data.md")
+    assert names["held_out"][0].observations.ravel().tolist() == [1.5, 1.25, 2.5]
+    collected = wm.collect("CartPole-v1", steps=500, seed=0)
+    np.testing.assert_array_equal(names["rollouts"].flat_observations, collected.flat_observations)
+
+
+def test_the_examples_on_environments():
+    names = examples("environments.md")
+    assert names["observation"] == pytest.approx([-1.2])
+    np.testing.assert_allclose(names["observations"].sum(1), np.ones(1024), atol=1e-5)
+
+
+def test_the_example_on_fitting():
+    names = examples("fitting.md")
+    real = names["observations"][:, 5:25]
+    assert np.abs(names["predicted"] - real).mean() < 0.05
+    assert ((names["low"] <= names["predicted"]) & (names["predicted"] <= names["high"])).all()
+    again = names["model"].simulate(names["observations"][:, :5], names["actions"][:, :24])
+    np.testing.assert_array_equal(again, names["predicted"])
+
+
+def test_the_example_on_intervals():
+    names = examples("intervals.md")
+    real = names["observations"][:, 10:60]
+    assert np.maximum(names["low"] - real, real - names["high"]).max() < 0.02
+    assert (names["high"] - names["low"]).mean() < 0.05 and not names["model"].blind_spots
+    assert names["response"].gain[0, 0] > 0  # an intervention leaves more people susceptible
 
 
 def test_the_readmes_example(capsys):
     example = next(code for language, code in blocks(ROOT / "README.md") if language == "python")
     exec(example, names := {})
-    assert names["run"].evaluation.mean > -600  # acting at random gives about -1,200
-    assert "95% interval" in capsys.readouterr().out and any(Path().glob("*.html"))
+    run, printed = names["run"], capsys.readouterr().out
+    assert run.evaluation.mean > -300  # acting at random gives about -1,200
+    assert str(run.evaluation) in printed and run.model.certificate().summary in printed
+    assert re.search(r"Trust this model for [1-9]", Path("stability.html").read_text("utf-8"))
 
 
 def test_every_command_in_the_docs_parses():

@@ -27,7 +27,7 @@ def episode_returns(metrics: dict[str, Any]) -> tuple[list[float], list[float]]:
 
 
 def imagined_returns(metrics: dict[str, Any]) -> tuple[list[float], list[float]]:
-    rounds = metrics["rounds"]
+    rounds = [each for each in metrics["rounds"] if each.get("imagined_return") is not None]
     return [each["real_steps"] for each in rounds], [each["imagined_return"] for each in rounds]
 
 
@@ -66,7 +66,7 @@ def _environment(groups: list[Group]) -> list[Block]:
     limit = f" The best {len(shown)} variants are shown." * (len(shown) < len(groups))
     for title, series, caption in (
         ("Training episodes", episode_returns, "Real episodes, which include exploration."),
-        ("Imagined return", imagined_returns, "Each round's policy, in that round's model."),
+        ("Imagined return", imagined_returns, "The policy so far, in the model so far."),
     ):
         if any(series(metrics)[0] for group in groups for metrics in group.metrics):
             draw = partial(_draw_curves, groups, colours, series)

@@ -29,7 +29,7 @@ class Sweep:
     cores: Annotated[list[CoreName], tyro.conf.arg(metavar="CORE...")] = field(
         default_factory=lambda: ["simplex"]
     )
-    """Any of simplex, router, gru, companion and moe."""
+    """Any of simplex, router, gru, companion, moe and none."""
     seeds: Seeds = 5
     """How many seeds to take from 0 up, or a list such as 3 4 5 or [7]. The default is 5."""
     grid: Pairs = field(default_factory=dict)

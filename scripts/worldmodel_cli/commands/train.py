@@ -11,7 +11,7 @@ from worldmodel_cli import settings_file
 from worldmodel_cli.errors import UsageError
 from worldmodel_cli.flags import Env, File, Flag, Folder
 from worldmodel_cli.learning import Network, Policy, Training, keywords
-from worldmodel_cli.outputs import chosen_or_new, print_returns
+from worldmodel_cli.outputs import chosen_or_new, print_returns, print_verdict
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Train:
         steps, seconds = run.metrics["real_steps"], run.metrics["seconds"]
         print(f"Trained {type(run.policy).__name__} from {steps:,} real steps in {seconds:.0f} s.")
         print_returns(run.evaluation, run.imagined)
+        print_verdict(run)
         print(f"Saved in {out}. Open {out / 'report.html'} to see it at work.")
 
 

@@ -11,7 +11,7 @@ from worldmodel_cli.errors import UsageError
 from worldmodel_cli.flags import Data, File, Folder, shown
 from worldmodel_cli.inputs import open_rollouts
 from worldmodel_cli.learning import Network, Policy, keywords
-from worldmodel_cli.outputs import chosen_or_new, print_returns
+from worldmodel_cli.outputs import chosen_or_new, print_returns, print_verdict
 from worldmodel_cli.tables import TableFlags
 
 
@@ -55,11 +55,13 @@ class TrainOffline:
                     "or give its data"
                 )
             data = wm.load(self.data[0]) if fitted else open_rollouts(self.data, self.table)
-            run = wa.train_offline(data, reward, seed=self.seed, core=core, out=out, **settings)
+            chosen = None if fitted else core
+            run = wa.train_offline(data, reward, seed=self.seed, core=chosen, out=out, **settings)
         settings_file.record(self, out)
         penalty = run.metrics["settings"]["penalty"]
         print(f"Trained {type(run.policy).__name__} offline, with a penalty of {penalty:.3g}.")
         print_returns(None, run.imagined)
+        print_verdict(run)
         print(f"Saved in {out}. Open {out / 'report.html'} to see it at work.")
 
 

@@ -61,7 +61,7 @@ def record(folder: Path, seed: int) -> dict[str, list]:
 
 
 def main(folder: Path, /, seeds: tuple[int, ...] = (10, 11, 12)) -> None:
-    """Measure, and rewrite the table in docs/intervals.md.
+    """Measure, and rewrite the table in docs/results.md.
 
     Args:
         folder: Holds a folder for each measured record, with train.csv and test.csv.
@@ -82,7 +82,7 @@ def main(folder: Path, /, seeds: tuple[int, ...] = (10, 11, 12)) -> None:
         scores = (float(found[f"{method} score"].mean()) for method in ("model", "linear"))
         rows.append([name, *cells, *counts, *scores])
     head = ["System", *(f"Step {h}, %" for h in _HORIZONS), "In 85 to 95%", "Linear: the same"]
-    write_table("intervals", [*head, "Score, σ", "Linear: score"], rows, "intervals.md")
+    write_table("intervals", [*head, "Score, σ", "Linear: score"], rows)
 
 
 if __name__ == "__main__":

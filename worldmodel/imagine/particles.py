@@ -10,7 +10,7 @@ from torch import Tensor
 
 from worldmodel.imagine.settings import Imagination, Start
 from worldmodel.imagine.static_graph import StaticGraph
-from worldmodel.model.latent import latent
+from worldmodel.model.latents import latent
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, State
 from worldmodel.model.trace import Trace

@@ -17,7 +17,7 @@ from worldmodel.imagine.disturbances import Disturbances
 from worldmodel.imagine.particles import Particles
 from worldmodel.imagine.rewards import users_rewards
 from worldmodel.imagine.settings import FAR, Imagination
-from worldmodel.model.latent import latent_space
+from worldmodel.model.latents import latent_space
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import State
 from worldmodel.model.rollout import Policy

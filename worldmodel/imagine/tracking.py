@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from worldmodel.model.latent import latent
+from worldmodel.model.latents import latent
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, State
 

@@ -1,6 +1,6 @@
 """The fitted model: its network, its scales and its files."""
 
-from worldmodel.model.latent import latent, latent_space
+from worldmodel.model.latents import latent, latent_space
 from worldmodel.model.network import State
 from worldmodel.model.rollout import Trajectory
 

@@ -18,7 +18,7 @@ from worldmodel.common.settings import require_count
 from worldmodel.data.spaces import Codec
 from worldmodel.model.circles import OnCircles, find_circles
 from worldmodel.model.files import Parts
-from worldmodel.model.latent import latent as latent_of
+from worldmodel.model.latents import latent as latent_of
 from worldmodel.model.network import Dynamics, Network, State, Step
 from worldmodel.model.outcome import Outcome
 from worldmodel.model.sampling import Propagation, Sampler

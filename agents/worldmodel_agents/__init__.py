@@ -1,6 +1,10 @@
 """Stable-Baselines3 agents that learn inside a world model."""
 
+from worldmodel_agents.control.comparison import compare
+from worldmodel_agents.control.controller import Controller
 from worldmodel_agents.control.planner import Planner
+from worldmodel_agents.control.tracking import Tracking
+from worldmodel_agents.control.tracking_env import TrackingVecEnv
 from worldmodel_agents.evaluation import Evaluation, evaluate, evaluate_imagined
 from worldmodel_agents.export import export_onnx
 from worldmodel_agents.offline import train_offline
@@ -15,6 +19,7 @@ from worldmodel_agents.sweeps.summary import Sweep
 from worldmodel_agents.training import train
 
 __all__ = [
+    "Controller",
     "Evaluation",
     "ImaginedVecEnv",
     "Learning",
@@ -22,8 +27,11 @@ __all__ = [
     "Planner",
     "Run",
     "Sweep",
+    "Tracking",
+    "TrackingVecEnv",
     "WithMemory",
     "adapt",
+    "compare",
     "evaluate",
     "evaluate_imagined",
     "export_onnx",

@@ -16,12 +16,16 @@ def first_observations(rollouts: Rollouts) -> np.ndarray:
     return rollouts.flat_observations[rollouts.starts + np.arange(len(rollouts))]
 
 
-def opening(rollouts: Rollouts, episode: int, observations: int, actions: int) -> tuple[Any, Any]:
-    """An episode's first few observations and actions, as a batch of one for a model's methods."""
+def opening(rollouts: Rollouts, episode: int, observations: int, actions: int) -> dict[str, Any]:
+    """An episode's first few observations and inputs, as a batch of one for a model's methods."""
     start, length = rollouts.starts[episode], rollouts.lengths[episode]
     seen = rollouts.flat_observations[None, start + episode :][:, : min(observations, length + 1)]
-    taken = rollouts.flat_actions[None, start:][:, : min(actions, length)]
-    return (
-        rollouts.observation_codec.decode(seen, clip=False),
-        rollouts.action_codec.decode(taken, clip=False),
-    )
+    inputs = rollouts.flat_inputs[None, start:][:, : min(actions, length)]
+    taken, measured = np.split(inputs, [rollouts.action_codec.size], -1)
+    return {
+        "observations": rollouts.observation_codec.decode(seen, clip=False),
+        "actions": rollouts.action_codec.decode(taken, clip=False),
+        "disturbances": rollouts.disturbance_codec.decode(measured, False)
+        if measured.size
+        else None,
+    }

@@ -14,6 +14,8 @@ from worldmodel import Imagination, InputError, Rollouts, WorldModel
 from worldmodel.common import PathLike, numpy_generator, require_count
 from worldmodel.data.collecting import Collector, EnvLike
 from worldmodel.imagine import RewardFunction, Simulator
+from worldmodel_agents.control.tracking import Tracking
+from worldmodel_agents.control.tracking_env import TrackingSimulator
 from worldmodel_agents.episodes import episode_returns, first_observations
 from worldmodel_agents.film import Film
 from worldmodel_agents.noise import is_noisy
@@ -111,7 +113,7 @@ def evaluate(
 
 def evaluate_imagined(
     policy: Any,
-    model: WorldModel,
+    model: WorldModel | Tracking,
     episodes: int = 500,
     seed: int = 0,
     *,
@@ -127,34 +129,28 @@ def evaluate_imagined(
     is applied.
     """
     _check(policy, episodes, max_steps)
+    actor = actor_for(policy, model, deterministic)
+    if isinstance(model, Tracking):
+        return _imagine(actor, TrackingSimulator(model, episodes), seed)
     first = model.starts.first if like is None else first_observations(like)
     if max_steps is None and like is not None:
         longest = int(like.lengths.max())
         max_steps = max(longest, model.episode_length) if like.terminated.all() else longest
-    imagination = Imagination(max_steps, sample=is_noisy(model), reward=reward)
-    return imagine(
-        actor_for(policy, model, deterministic), model, imagination, first, episodes, seed
-    )
-
-
-def imagine(
-    actor: Any,
-    model: WorldModel,
-    imagination: Imagination,
-    first: np.ndarray,
-    episodes: int,
-    seed: int,
-) -> Evaluation:
-    """Imagined episodes that begin at random rows of the flat observations `first`."""
+    imagination = Imagination(max_steps, "reset", is_noisy(model), reward)
     model = replace(model, starts=replace(model.starts, first=first))
-    simulator = Simulator(model, episodes, replace(imagination, start="reset"))
+    return _imagine(actor, Simulator(model, episodes, imagination), seed)
+
+
+def _imagine(actor: Any, simulator: Any, seed: int) -> Evaluation:
+    """One episode in each of a simulator's environments."""
+    episodes = simulator.num_envs
     simulator.seed(numpy_generator(seed))
     simulator.reset()
     returns, lengths, running = np.zeros(episodes), np.zeros(episodes, int), np.ones(episodes, bool)
     state = None
     with isolated(int(seed)):
         while running.any():
-            observations = model.observation_codec.decode(simulator.observations)
+            observations = simulator.codec.decode(simulator.observations)
             actions, state = actor.predict(observations, state, lengths == 0)
             _, rewards, terminated, truncated = simulator.step(actions)
             returns += np.where(running, rewards, 0)
@@ -180,7 +176,7 @@ def _check(policy: Any, episodes: int, max_steps: int | None) -> None:
         require_count("max_steps", max_steps, 1)
 
 
-def actor_for(policy: Any, world: gym.Env | WorldModel, deterministic: bool) -> Settled:
+def actor_for(policy: Any, world: Any, deterministic: bool) -> Settled:
     """The policy, ready to act in the spaces of `world`. A bare SB3 algorithm gets the adapter."""
     expected: Any = world
     actor = policy

@@ -11,6 +11,7 @@ from worldmodel.common import PathLike
 from worldmodel.export import Columns, Edge, write_graph
 from worldmodel.imagine import Tracker
 from worldmodel.model import latent
+from worldmodel_agents.control.tracking import Recall, Tracking
 from worldmodel_agents.runs.run import Run
 from worldmodel_agents.sb3.adapter import shaped
 from worldmodel_agents.sb3.isolation import isolated
@@ -22,6 +23,7 @@ class _Policy(nn.Module):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self.policy, self.adapter = run.policy.policy, run.agent.adapter
+        self.constraints = run.agent.constraints
         self.observations = Columns(self.adapter.observations)
         self.actions = Columns(self.adapter.actions)
         space = self.policy.action_space
@@ -41,7 +43,40 @@ class _Policy(nn.Module):
             chosen = torch.lerp(self._ends[0], self._ends[1], (chosen + 1) / 2)
         elif not isinstance(self.policy.action_space, spaces.Box):
             chosen = chosen + self.actions.low
+        if self.constraints:
+            chosen = self.constraints.confine(chosen, inputs.get("last_action", chosen))
         return self.actions.confine(chosen)
+
+
+class _Tracking(nn.Module):
+    """A row of state holds a 1 once the loop has begun, and a `Recall` without its action."""
+
+    def __init__(self, run: Run, task: Tracking) -> None:
+        super().__init__()
+        self.policy, self.task, model = _Policy(run), task, task.model
+        self.outputs, self.measured = map(Columns, (model.observation_codec, model.disturbance_codec))
+        self._sizes = [1, *task.sizes[1:]]
+        self.examples = {
+            name: torch.zeros(2, size, dtype=self.outputs.dtype)
+            for name, size in {
+                "observation": self.outputs.count,
+                "setpoint": len(task.plant.track),
+                "disturbances": self.measured.count,
+                "last_action": task.sizes[0],
+                "state": sum(self._sizes),
+            }.items()
+            if size
+        }
+
+    def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        (begun, *kept), last = inputs["state"].split(self._sizes, 1), inputs["last_action"]
+        outputs = self.outputs.expand(inputs["observation"])
+        measured = self.measured.expand(inputs.get("disturbances", last[:, :0]))
+        pairs = zip(self.task.begin(outputs, last, measured)[1:], kept, strict=True)
+        recall = Recall(last, *(torch.where(begun == 0, new, old) for new, old in pairs))
+        seen, recall = self.task.see(recall, outputs, inputs["setpoint"], measured)
+        action, *kept = self.task.act(recall, self.policy({"observation": seen}))
+        return action, torch.cat([torch.ones_like(begun), *kept], 1)
 
 
 class _Remembering(nn.Module):
@@ -64,7 +99,7 @@ class _Remembering(nn.Module):
         cold = dynamics.start(edge.fill(alone, torch.zeros_like(begun)))
         warm = dynamics.follow(edge.from_rows(rows), taken, x)
         rows = torch.where(begun == 0, edge.to_rows(cold), edge.to_rows(warm))
-        action = self.policy({"observation": latent(edge.network, edge.from_rows(rows))})
+        action = self.policy(inputs | {"observation": latent(edge.network, edge.from_rows(rows))})
         return action, torch.cat([torch.ones_like(begun), edge.normalise_inputs(action), rows], 1)
 
 
@@ -72,7 +107,9 @@ def export_onnx(run: Run, path: PathLike, overwrite: bool = False) -> None:
     """Write a run's deterministic policy as an ONNX file, which runs without this package.
 
     It maps `observation` to `action`. A policy with memory also takes `state`, which is zeros at
-    the start of an episode, and gives `next_state`.
+    the start of an episode, and gives `next_state`. One with rate limits takes `last_action`,
+    which is NaN at the start. The policy of a `Tracking` task takes `observation`, `setpoint`, any
+    `disturbances`, `last_action` and `state`.
     """
     if not isinstance(run, Run):
         raise InputError(f"Can't export a {type(run).__name__}. Give a run from train or load_run.")
@@ -83,9 +120,14 @@ def export_onnx(run: Run, path: PathLike, overwrite: bool = False) -> None:
             "exported. Train with one of SB3's own algorithms."
         )
     inputs, outputs = {"observation": Columns(model.observation_codec).example()}, ["action"]
-    module = _Policy(run) if run.agent.memory is None else _Remembering(run)
+    module: nn.Module = _Policy(run) if run.agent.memory is None else _Remembering(run)
     if isinstance(module, _Remembering):
-        inputs["state"], outputs = module.blank, ["action", "next_state"]
+        inputs["state"], outputs = module.blank, ["action", "next_state"]    if run.agent.constraints.has_rates:
+        inputs["last_action"] = Columns(model.action_codec).example()
+    if run.task is not None:
+        module = _Tracking(run, run.task)
+        inputs, outputs = module.examples, ["action", "next_state"]
+
     with isolated(0):  # it also switches off the distributions' checks, which can't be traced
         try:
             policy.cpu()

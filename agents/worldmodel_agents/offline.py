@@ -10,19 +10,25 @@ from worldmodel import CoreSettings, Imagination, InputError, Rollouts, WorldMod
 from worldmodel.common import PathLike, settled_seed, storage
 from worldmodel.fitting import choose_memory, resolve
 from worldmodel.imagine import RewardFunction, Simulator, require_reward_function
+from worldmodel_agents.control.tracking import Tracking
+from worldmodel_agents.control.tracking_env import TrackingVecEnv
 from worldmodel_agents.description import describe
 from worldmodel_agents.evaluation import evaluate_imagined
-from worldmodel_agents.policy.learner import learn, reach
+from worldmodel_agents.policy.learner import imagined_env, learn, reach
 from worldmodel_agents.policy.model_error import LONGEST, model_error
 from worldmodel_agents.runs.run import Run, conclude
+from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.algorithms import Algo
 from worldmodel_agents.sb3.isolation import isolated
+from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.scaling import RewardScale, standardise
 from worldmodel_agents.settings import Learning, learning_from
 
 _WORK = {"quick": 200, "normal": 500}
 _STAGES = 4
 """The learning rate falls in so many steps."""
+_LOOKAHEAD = 10
+"""A tracking policy looks this many steps past the time that a move takes to be felt."""
 _HELD_OUT = 0.05
 _PENALTY, _RANGE_PENALTY = 1.0, 0.5
 """In units of what one step's reward can matter."""
@@ -31,7 +37,7 @@ _SAMPLE_ENVS, _SAMPLE_STEPS = 512, 8
 
 
 def train_offline(
-    data: Rollouts | WorldModel,
+    data: Rollouts | WorldModel | Tracking,
     reward: RewardFunction | None = None,
     penalty: float | None = None,
     seed: int | None = 0,
@@ -45,7 +51,7 @@ def train_offline(
     """Train a policy with no real environment.
 
     Args:
-        data: Rollouts to fit a model to, or a fitted model.
+        data: Rollouts to fit a model to, a fitted model, or a `Tracking` task on one.
         reward: A function of batches of observations, actions and next observations, in the
             data's units, that gives one reward for each. None takes the logged rewards.
         penalty: The reward lost for each unit of the ensemble's disagreement about a step, which
@@ -65,44 +71,86 @@ def train_offline(
 
     with isolated(seed):
         rng = np.random.default_rng(seed)
-        learning.agent(data, 0.0)  # so that wrong arguments are refused ahead of the fit
-        if isinstance(data, WorldModel):
-            model, rollouts, held_out = data.to(learning.device), None, None
-            learning, trusted = replace(learning, core=data.core), LONGEST // 2
-            remembered = model.preprocessor.lags
+        if isinstance(data, Tracking):
+            run = _on_task(data, learning, rng)
         else:
-            rollouts, (fitted, held_out) = data, data.split(1 - _HELD_OUT)
-            options: dict[str, Any] = {"progress": progress, "device": learning.device}
-            model = fit(fitted, learning.core, "quick", seed, **learning.fit_kwargs | options)
-            trusted = model_error(model, held_out).trusted_horizon
-            remembered = choose_memory(data).steps
-        length, work = model.episode_length, _WORK[learning.effort]
-        memory = remembered > 0 if learning.memory is None else learning.memory
-        agent = learning.agent(model, learning.discount(length), memory, work)
-        if not memory:
-            standardise(agent.algorithm.policy, model)
-
-        rewards, terminated = _sample_rewards(model, reward, rng)
-        agent = replace(agent, scale=RewardScale.of(rewards, terminated, agent.gamma))
-        ordinary = rewards if terminated.all() else rewards[~terminated]
-        unit = float(max(ordinary.std(), abs(ordinary.mean()) * model.terminates))
-        defaults = {"penalty": _PENALTY * unit, "range_penalty": _RANGE_PENALTY * unit}
-        unset: dict[str, Any] = {k: v for k, v in defaults.items() if getattr(learning, k) is None}
-        learning = replace(learning, **unset)
-        imagination = learning.imagination(
-            learning.horizon or reach(agent, trusted, length), reward
-        )
-        steps = -(-learning.steps(agent, work) // _STAGES)
-        for remaining in np.linspace(1, 0, _STAGES, endpoint=False).tolist():
-            learn(agent, model, imagination, learning, steps, remaining, rollouts, rng)
-
-    used = learning.describe(agent) | describe({"seed": seed, "reward": reward})
-    run = Run(agent, model, rollouts, {"real_steps": 0, "settings": used}, held_out=held_out)
-    run.imagined = evaluate_imagined(run, model, seed=seed, reward=reward)
+            run = _on_data(data, reward, learning, seed, progress, rng)
+    run.metrics["settings"] |= describe({"seed": seed, "reward": reward})
+    run.imagined = evaluate_imagined(run, run.task or run.model, seed=seed, reward=reward)
     conclude(run, time.perf_counter() - started)
     if out is not None:
         run.save(out)
     return run
+
+
+def _on_task(task: Tracking, learning: Learning, rng: np.random.Generator) -> Run:
+    horizon, work = task.plant.horizon, _WORK[learning.effort] * 2
+    if learning.algo is None:
+        ahead = {
+            "lookahead": min(task.plant.reaction + _LOOKAHEAD, horizon),
+            "target_entropy": -4.0 * len(task.reach),
+        }
+        learning = replace(learning, algo_kwargs=ahead | learning.algo_kwargs)
+    agent = learning.agent(task, learning.discount(horizon), work=work)
+    agent = replace(agent, scale=RewardScale(0.0, 0.0, 1.0))
+    _train(agent, TrackingVecEnv(task, agent.algorithm.n_envs), learning, work, None, rng)
+    used = replace(learning, core=task.model.core).describe(agent) | describe(
+        {"task": task.settings}
+    )
+    return Run(agent, task.model, None, {"real_steps": 0, "settings": used}, task=task)
+
+
+def _on_data(
+    data: Rollouts | WorldModel,
+    reward: RewardFunction | None,
+    learning: Learning,
+    seed: int,
+    progress: bool | None,
+    rng: np.random.Generator,
+) -> Run:
+    learning.agent(data, 0.0)  # so that wrong arguments are refused ahead of the fit
+    if isinstance(data, WorldModel):
+        model, rollouts, held_out = data.to(learning.device), None, None
+        learning, trusted = replace(learning, core=data.core), LONGEST // 2
+        remembered = model.preprocessor.lags
+    else:
+        rollouts, (fitted, held_out) = data, data.split(1 - _HELD_OUT)
+        options: dict[str, Any] = {"progress": progress, "device": learning.device}
+        model = fit(fitted, learning.core, "quick", seed, **learning.fit_kwargs | options)
+        trusted = model_error(model, held_out).trusted_horizon
+        remembered = choose_memory(data).steps
+    length, work = model.episode_length, _WORK[learning.effort]
+    memory = remembered > 0 if learning.memory is None else learning.memory
+    agent = learning.agent(model, learning.discount(length), memory, work)
+    if not memory:
+        standardise(agent.algorithm.policy, model)
+
+    rewards, terminated = _sample_rewards(model, reward, rng)
+    agent = replace(agent, scale=RewardScale.of(rewards, terminated, agent.gamma))
+    ordinary = rewards if terminated.all() else rewards[~terminated]
+    unit = float(max(ordinary.std(), abs(ordinary.mean()) * model.terminates))
+    defaults = {"penalty": _PENALTY * unit, "range_penalty": _RANGE_PENALTY * unit}
+    unset: dict[str, Any] = {k: v for k, v in defaults.items() if getattr(learning, k) is None}
+    learning = replace(learning, **unset)
+    imagination = learning.imagination(
+        learning.horizon or reach(agent, trusted, length), reward, rewards
+    )
+    _train(agent, imagined_env(agent, model, imagination), learning, work, rollouts, rng)
+    metrics = {"real_steps": 0, "settings": learning.describe(agent)}
+    return Run(agent, model, rollouts, metrics, held_out=held_out)
+
+
+def _train(
+    agent: Agent,
+    imagined: ImaginedVecEnv,
+    learning: Learning,
+    work: float,
+    real: Rollouts | None,
+    rng: np.random.Generator,
+) -> None:
+    steps = -(-learning.steps(agent, work) // _STAGES)
+    for remaining in np.linspace(1, 0, _STAGES, endpoint=False).tolist():
+        learn(agent, imagined, learning, steps, remaining, real, rng)
 
 
 def _sample_rewards(
@@ -122,7 +170,12 @@ def _sample_rewards(
 
 def _check(data: Any, reward: RewardFunction | None, learning: Learning, given: list[str]) -> None:
     idle = dict.fromkeys(_ONLINE_ONLY, "there are no real steps or rounds")
-    if isinstance(data, WorldModel):
+    if isinstance(data, Tracking):
+        logged, members = True, 2
+        own = "horizon", "memory", "limits", "rates", "penalty", "range_penalty", "max_disagreement"
+        idle |= dict.fromkeys((*own, "reward", "fit_kwargs", "real_share"), "the task settles it")
+        given += ["reward"] * (reward is not None) + ["penalty"] * (learning.penalty is not None)
+    elif isinstance(data, WorldModel):
         logged, members = data.has_rewards, data.architecture.members
         idle |= dict.fromkeys(("fit_kwargs", "real_share"), "the model is fitted already")
     elif isinstance(data, Rollouts):

@@ -14,17 +14,22 @@ type Effort = Literal["quick", "normal"]
 _ROUNDS = {"quick": 6, "normal": 20}
 _ROUND_STEPS = 25, 250
 """At the normal effort, the least and the most real steps between refits."""
+_CAREFUL = np.array([40, 70, 100, 140, 190, 250, 330, 420])
 
 
-def round_ends(real_steps: int, effort: Effort, rounds: int | None) -> list[int]:
-    """The real steps taken by the end of each round."""
+def round_ends(
+    real_steps: int, effort: Effort, rounds: int | None, careful: bool = False
+) -> list[int]:
+    """The real steps taken by the end of each round. A `careful` run begins with short ones."""
     if rounds is None:
         most = _ROUND_STEPS[1] if effort == "normal" else math.inf
         rounds = math.ceil(
             real_steps / np.clip(real_steps / _ROUNDS[effort], _ROUND_STEPS[0], most)
         )
     require_count("rounds", rounds, 1, MAX_ROUNDS)
-    return np.unique(np.linspace(0, real_steps, rounds + 1).round())[1:].astype(int).tolist()
+    ends = np.linspace(0, real_steps, rounds + 1).round()
+    early = _CAREFUL[real_steps / 2 > _CAREFUL] if careful else []
+    return np.union1d(ends, early)[1:].astype(int).tolist()
 
 
 def total_work(real_steps: int, effort: Effort) -> float:

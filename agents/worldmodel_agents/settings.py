@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from pydantic import Field
 from stable_baselines3.common.callbacks import BaseCallback
@@ -20,8 +21,9 @@ from worldmodel.common import (
     require_ensemble,
 )
 from worldmodel.cores import core_settings
+from worldmodel.data import Codec
 from worldmodel.fitting import resolve
-from worldmodel.imagine import RewardFunction, Tracker
+from worldmodel.imagine import Constraints, Limits, Rates, RewardFunction, Tracker
 from worldmodel.model import latent_space
 from worldmodel_agents.description import describe
 from worldmodel_agents.sb3 import algorithms
@@ -29,6 +31,8 @@ from worldmodel_agents.sb3.adapter import Adapter
 from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.schedule import Effort
 
+_LIMIT_PRICE = 20
+"""In standard deviations of the reward, for each one of an output past its limit."""
 _FORESIGHT = 100
 """The discount looks this many steps ahead, or over a whole episode if that is shorter."""
 
@@ -68,6 +72,10 @@ class Learning(Settings):
     """Whether exploring seeks the ensemble's disagreement, or is random."""
     explore: Annotated[int, Field(ge=0)] = 150
     """The first real steps, up to half of them, explore even if there is something to aim for."""
+    limits: Limits | None = None
+    """`(low, high)` by column name. Actions stay inside theirs, and outputs are steered clear."""
+    rates: Rates | None = None
+    """The most that each named action may change in one step."""
     device: str | torch.device = "cpu"
     callback: Any = None
     """An SB3 callback, or a list of them, for each round's `learn`."""
@@ -92,14 +100,19 @@ class Learning(Settings):
     def discount(self, episode_length: int) -> float:
         return self.algo_kwargs.get("gamma", 1 - 1 / min(episode_length, _FORESIGHT))
 
-    def imagination(self, horizon: int, reward: RewardFunction | None = None) -> Imagination:
-        """How the policy's imagined episodes run."""
+    def imagination(
+        self, horizon: int, reward: RewardFunction | None = None, rewards: Any = None
+    ) -> Imagination:
+        """How the policy's imagined episodes run. Some typical `rewards` set the limits' price."""
         return Imagination(
             horizon,
             reward=reward,
             penalty=self.penalty or 0,
             range_penalty=self.range_penalty or 0,
             max_disagreement=self.max_disagreement,
+            limits=self.limits,
+            rates=self.rates,
+            limit_penalty=_LIMIT_PRICE * float(0 if rewards is None else np.std(rewards) or 1),
         )
 
     def agent(self, world: Any, gamma: float, memory: bool = False, work: float = 0) -> Agent:
@@ -113,7 +126,13 @@ class Learning(Settings):
         algorithm = algorithms.build(
             kind, adapter, num_envs, gamma, self.device, work, self.algo_kwargs
         )
-        return Agent(algorithm, adapter, gamma, Tracker(world) if memory else None)
+        codecs = (
+            getattr(world, f"{role}_codec", None)
+            or Codec(getattr(world, f"{role}_space"), role=role)
+            for role in ("observation", "action")
+        )
+        constraints = Constraints(next(codecs), next(codecs), self.limits, self.rates)
+        return Agent(algorithm, adapter, gamma, constraints, Tracker(world) if memory else None)
 
     def steps(self, agent: Agent, work: float) -> int:
         """The imagined steps of a round that does this much work, unless they are given."""

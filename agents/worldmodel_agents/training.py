@@ -76,7 +76,7 @@ def train(
         require_count("eval_max_steps", eval_max_steps, 1)
     if resume and out is None:
         raise InputError("resume=True needs `out`, the folder of the run to go on with.")
-    ends = round_ends(real_steps, learning.effort, rounds)
+    ends = round_ends(real_steps, learning.effort, rounds, bool(learning.limits) and not rounds)
     testing = describe(
         {"eval_episodes": eval_episodes, "eval_seed": eval_seed, "eval_max_steps": eval_max_steps}
     )

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from worldmodel_cli.flags import Count, Device, Number, Pairs, Switch, shown
+from worldmodel_cli.flags import Count, Device, Number, Pairs, Switch, Words, shown
+from worldmodel_cli.tables import read_limits
 
 if TYPE_CHECKING:
     from worldmodel import CoreSettings
@@ -26,6 +27,10 @@ class Training:
     """How often to collect, fit and train. By default it follows the budget."""
     collect_with: Annotated[Literal["policy", "planner"] | None, shown()] = None
     """What takes the real steps once there is something to aim for."""
+    limits: Words = None
+    """NAME=LOW:HIGH, for actions and outputs, such as action=0:1 observation_0=:80."""
+    rates: Pairs = field(default_factory=dict)
+    """The most that an action may change in one step, such as action=0.1."""
     curiosity: Switch = None
     """Exploring seeks the ensemble's disagreement. Otherwise it is random."""
     explore: Count = None
@@ -99,7 +104,7 @@ class Policy:
 def keywords(*groups: Any) -> dict[str, Any]:
     """The groups' settings for `train` and its like, apart from those left at their defaults."""
     return {
-        name: value
+        name: read_limits(value) if name == "limits" else value
         for group in groups
         for name, value in vars(group).items()
         if name not in ("core", "core_kwargs") and value != getattr(type(group)(), name)

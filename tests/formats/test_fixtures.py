@@ -14,7 +14,6 @@ import worldmodel_agents as wa
 from stored_models import predictions, run_predictions
 from worldmodel.common import storage
 from worldmodel.common.storage import FORMAT_VERSION
-from worldmodel.cores import NAMED_CORES
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = [f"v{number + 1}" for number in range(FORMAT_VERSION)]

@@ -109,6 +109,10 @@ class Particles:
         state = State(*(part.clone() for part in self._state))
         return state if self.shared else state.gathered()
 
+    def owners(self) -> np.ndarray:
+        """The environment that each row of `state` belongs to."""
+        return (self._envs if self.shared else self._owner).numpy(force=True)
+
     def latent(self) -> np.ndarray:
         return latent(self._network, self._state).numpy(force=True)
 

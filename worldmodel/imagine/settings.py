@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from worldmodel.common.settings import Count, NonNegative, Positive, Settings
+from worldmodel.imagine.constraints import Limits, Rates
 from worldmodel.imagine.rewards import RewardFunction
 
 FAR = 2.0
@@ -34,6 +35,12 @@ class Imagination(Settings):
     """Whether observations are the model's latent state, for a policy that needs memory."""
     disturbances: Any = None
     """A forecast `(T, columns)` for every episode, whose last row holds. None replays the log's."""
+    limits: Limits | None = None
+    """Ranges by column name. Actions are held inside theirs, and outputs lose `limit_penalty`."""
+    rates: Rates | None = None
+    """The most that each named action may change in one step."""
+    limit_penalty: NonNegative = 1.0
+    """The reward lost for each standard deviation by which an output passes its limit."""
 
     @property
     def wary(self) -> bool:

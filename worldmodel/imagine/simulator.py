@@ -13,6 +13,7 @@ from worldmodel.common.randomness import torch_seed
 from worldmodel.common.settings import require_choice, require_count, require_ensemble
 from worldmodel.data.spaces import Codec
 from worldmodel.imagine.batches import batch_axes
+from worldmodel.imagine.constraints import Constraints
 from worldmodel.imagine.disturbances import Disturbances
 from worldmodel.imagine.particles import Particles
 from worldmodel.imagine.rewards import users_rewards
@@ -48,17 +49,35 @@ class Simulator:
             Codec(latent_space(model.network)) if settings.latent else model.observation_codec
         )
         """Of the observations that this simulator gives."""
+        self.action_codec = model.action_codec
+        self._constraints = Constraints(
+            model.observation_codec, model.action_codec, settings.limits, settings.rates
+        )
+        self._taken = np.full((num_envs, model.action_codec.size), np.nan)
         self._particles = Particles(model, num_envs, settings)
         self._disturbances = Disturbances(model, num_envs, settings.disturbances)
         seen = model.starts.seen
         scales = model.preprocessor.scales
-        self._range = scales.normalise(np.stack([seen.min(0), seen.max(0)]))
+        ranges = (
+            (settings.range_penalty, [seen.min(0), seen.max(0)]),
+            (
+                settings.limit_penalty * self._constraints.has_outputs,
+                [self._constraints.floor, self._constraints.ceiling],
+            ),
+        )
+        self._ranges = [(cost, scales.normalise(np.stack(ends))) for cost, ends in ranges if cost]
         self.disturbed = model.disturbance_codec.size > 0
         self._elapsed = np.zeros(num_envs, int)
         self._flat = np.zeros((num_envs, model.observation_codec.size))
         self.observations = np.zeros((0, 0))
         """Where each environment is now: `(N, D)`, flat. Empty before the first reset."""
         self.seed(np.random.default_rng())
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether `look_ahead` has a gradient: with a learned reward, and no categories."""
+        whole = any(codec.packed_whole.any() for codec in (self.codec, self.action_codec))
+        return self.settings.reward is None and not whole
 
     def seed(self, rng: np.random.Generator) -> None:
         self._particles.generator.manual_seed(torch_seed(rng))
@@ -80,7 +99,10 @@ class Simulator:
             raise InputError(f"The start has {start.core.shape[1]} rows. Give 1 or {len(envs)}.")
         x, self._disturbances.places[envs] = self._particles.reset(envs, start)
         flat[envs] = self.model.preprocessor.scales.denormalise(x)
-        self._elapsed[envs] = 0
+        self._elapsed[envs], self._taken[envs] = 0, np.nan
+        if self._constraints.has_rates and start is None and self.settings.start == "anywhere":
+            logged = self.model.starts.actions[..., : self.action_codec.size]
+            self._taken[envs] = np.concatenate(logged)[self._disturbances.places[envs]]
         self._arrive(flat)
 
     @torch.inference_mode()
@@ -92,6 +114,9 @@ class Simulator:
         flat = np.minimum(np.maximum(codec.encode(actions, 1), codec.low), codec.high)
         if len(flat) != self.num_envs:
             raise InputError(f"Got {len(flat)} actions. Give {self.num_envs}, one an environment.")
+        if self._constraints:
+            flat = self._constraints.confine(flat, self._taken)
+            self._taken = flat.copy()
         scales, before = model.preprocessor.scales, self._flat
         inputs = np.c_[flat, self._disturbances.at(self._elapsed)] if self.disturbed else flat
         with threads_for(self.num_envs):
@@ -106,7 +131,7 @@ class Simulator:
             rewards = scales.denormalise_rewards(rows[:, -3])
         else:
             rewards = np.zeros(self.num_envs)
-        if settings.range_penalty:
+        if self._ranges:
             rewards = rewards - self._range_cost(torch.from_numpy(rows[:, :-3])).numpy()
         if settings.wary:
             rewards = rewards - settings.penalty * rows[:, -1]
@@ -120,20 +145,27 @@ class Simulator:
         chances of termination, both `(N, steps)`. Gradients flow to the policy.
         """
         model, settings, particles = self.model, self.settings, self._particles
-        state, measured = particles.state(), None
+        state, measured, envs = particles.state(), None, particles.owners()
+        taken = state.history.new_tensor(self._taken[envs])
+
+        def confined(seen: Tensor) -> Tensor:
+            nonlocal taken
+            taken = self._constraints.confine(policy(seen), taken)
+            return taken
+
         if self.disturbed:
             ahead = np.stack([self._disturbances.at(self._elapsed + h) for h in range(steps)], 1)
-            measured = torch.from_numpy(np.resize(ahead, (state.core.shape[1], *ahead.shape[1:])))
+            measured = torch.from_numpy(ahead[envs])
         future = model.rollout(
             state,
-            policy,
+            confined if self._constraints else policy,
             steps=steps,
             disturbances=measured,
             latent=settings.latent,
             split=not particles.shared,
         )
         rewards = future.rewards
-        if settings.range_penalty:
+        if self._ranges:
             rewards = rewards - self._range_cost(model.units.normalise(future.observations))
         if settings.penalty:
             rewards = rewards - settings.penalty * future.disagreement
@@ -141,9 +173,12 @@ class Simulator:
         return seen[:, -1], rewards, future.terminations
 
     def _range_cost(self, x: Tensor) -> Tensor:
-        """What normalised observations lose for leaving the range of the start states."""
-        beyond = (x - x.clamp(*x.new_tensor(self._range))).abs()
-        return self.settings.range_penalty * beyond.amax(-1).clamp(max=FAR)
+        """What normalised observations lose for leaving the data's range, or their limits."""
+        costs = [
+            cost * (x - x.clamp(*x.new_tensor(ends))).abs().amax(-1).clamp(max=FAR)
+            for cost, ends in self._ranges
+        ]
+        return torch.stack(costs).sum(0)
 
     def infos(self) -> dict[str, np.ndarray]:
         """The disturbances `(N, columns)` that will act on the next step, if the model has any."""

@@ -1,6 +1,6 @@
 """The model's state along real episodes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from worldmodel.model.network import Dynamics, State
 class Belief(NamedTuple):
     """What is known of B real episodes, once an action has been chosen in each."""
 
-    state: State
+    state: Any  # a `State`, or None where only the actions are remembered
     actions: np.ndarray  # (B, A), flat. Any disturbances follow, or are taken to be at their mean
 
 

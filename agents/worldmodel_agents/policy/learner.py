@@ -17,6 +17,7 @@ from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.scaling import ScaledRewards
 from worldmodel_agents.settings import Learning
 
+_SAMPLE = False
 _LEAST_ON_POLICY = 64
 """An on-policy algorithm learns values from whole episodes, so it needs them this long."""
 
@@ -27,10 +28,15 @@ def reach(agent: Agent, trusted_horizon: int, episode_length: int) -> int:
     return min(max(trusted_horizon, least), episode_length)
 
 
+def imagined_env(agent: Agent, model: WorldModel, imagination: Imagination) -> ImaginedVecEnv:
+    """The model as the agent is to see it."""
+    seen = {"latent": agent.memory is not None, "sample": _SAMPLE or is_noisy(model)}
+    return ImaginedVecEnv(model, agent.algorithm.n_envs, **vars(imagination) | seen)
+
+
 def learn(
     agent: Agent,
-    model: WorldModel,
-    imagination: Imagination,
+    imagined: ImaginedVecEnv,
     learning: Learning,
     steps: int,
     remaining: float,
@@ -43,8 +49,6 @@ def learn(
     """
     algorithm, scale = agent.algorithm, agent.scale
     assert scale is not None
-    seen = vars(imagination) | {"latent": agent.memory is not None, "sample": is_noisy(model)}
-    imagined = ImaginedVecEnv(model, algorithm.n_envs, **seen)
     imagined.seed(int(rng.integers(2**31)))
     algorithm.action_space.seed(int(rng.integers(2**31)))
     algorithm.set_env(ScaledRewards(adapt(imagined), scale))

@@ -18,7 +18,8 @@ from worldmodel_agents.episodes import episode_returns
 from worldmodel_agents.evaluation import STEP_CAP, evaluate_imagined, time_limit
 from worldmodel_agents.policy.diagnosis import is_aimless
 from worldmodel_agents.policy.exploration import Noisy, curious
-from worldmodel_agents.policy.learner import learn, reach
+from worldmodel_agents.policy.guard import Guard
+from worldmodel_agents.policy.learner import imagined_env, learn, reach
 from worldmodel_agents.policy.model_error import model_error
 from worldmodel_agents.policy.replay import rescale_replay
 from worldmodel_agents.sb3.agent import Agent
@@ -64,7 +65,7 @@ class Loop:
         self.limit = time_limit(collector.env)
         self.cap = min(self.limit or STEP_CAP, STEP_CAP)
         self.work = total_work(ends[-1], learning.effort)
-        learning.agent(collector.env, 0.0)
+        self.constraints = learning.agent(collector.env, 0.0).constraints
 
     def play(self, state: RunState) -> None:
         """One round. Its randomness depends only on the seed and the round's number."""
@@ -73,7 +74,10 @@ class Loop:
         seeds = rng.integers(2**31, size=3).tolist()
         known, last = self.collector.steps, number == len(self.ends) - 1
         with isolated(seeds[0]):
-            self.collector.run(self.ends[number] - known, self._collecting(state, seeds[0]))
+            policy = self._collecting(state, seeds[0])
+            if self.constraints:
+                policy = Guard(policy, self.constraints, state.model, self.collector, seeds[0])
+            self.collector.run(self.ends[number] - known, policy)
         state.rollouts = rollouts = self.collector.rollouts()
         record = self._real_figures(rollouts, known)
         pace, length = (
@@ -92,20 +96,20 @@ class Loop:
             agent = self._agent(state, model, length)
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
             if agent.scale or last or not self._explores(rollouts):
-                imagination = learning.imagination(horizon)
+                imagination = learning.imagination(horizon, rewards=rollouts.flat_rewards)
                 # A new policy makes up for the rounds that it missed.
                 missed = 0 if agent.scale else min(known * pace, _CATCH_UP)
                 remaining = 1 - known / self.ends[-1] if agent.scale else 1
                 steps = learning.steps(agent, work + missed)
                 state.agent = agent = _rescaled(agent, model, rollouts)
-                record |= learn(
-                    agent, model, imagination, learning, steps, remaining, rollouts, rng
-                )
+                imagined = imagined_env(agent, model, imagination)
+                record |= learn(agent, imagined, learning, steps, remaining, rollouts, rng)
+
         if last or (number + 1) % math.ceil(len(self.ends) / _EVALUATIONS) == 0:
-            imagined = evaluate_imagined(agent, model, _EPISODES, seeds[2], max_steps=length)
+            found = evaluate_imagined(agent, model, _EPISODES, seeds[2], max_steps=length)
             record |= {
-                "imagined_return": imagined.mean,
-                "imagined_length": float(imagined.lengths.mean()),
+                "imagined_return": found.mean,
+                "imagined_length": float(found.lengths.mean()),
             }
         record |= {
             "imagined_steps": agent.algorithm.num_timesteps,

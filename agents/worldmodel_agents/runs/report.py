@@ -162,12 +162,12 @@ def _trajectories(model: WorldModel, data: Rollouts) -> list[Block]:
     """The longest episode's opening, beside predictions that restart from it now and then."""
     codec, episode = model.observation_codec, int(data.lengths.argmax())
     length = min(int(data.lengths[episode]), _STEPS)
-    real = codec.pack(opening(data, episode, length + 1, 0)[0], 2)[0]
+    real = codec.pack(opening(data, episode, length + 1, 0)["observations"], 2)[0]
     stretches = []
     for start in range(0, length, _STRETCH):
         given = opening(data, episode, start + 1, min(start + _STRETCH, length))
         with warnings.catch_warnings(action="ignore"):  # the stability section says the same
-            lines = model.simulate(*given), *model.intervals(*given, seed=0)
+            lines = model.simulate(**given), *model.intervals(**given, seed=0)
         predicted = [np.r_[real[[start]], codec.pack(line, 2)[0]] for line in lines]
         stretches.append((start + np.arange(len(predicted[0])), *predicted))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from worldmodel import InputError, Rollouts, WorldModel, stability
 from worldmodel.validation import StabilityReport
+from worldmodel_agents.control.tracking import Tracking
 from worldmodel_agents.evaluation import Evaluation
 from worldmodel_agents.sb3.agent import Agent
 
@@ -28,6 +29,8 @@ class Result:
     """Real steps that the model was not fitted on. They are not saved."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     """The environment's arguments. They may be secret, so only their names are saved."""
+    task: Tracking | None = None
+    """The task that the policy learned, if it was one of tracking."""
 
     @cached_property
     def stability(self) -> StabilityReport | str:

@@ -17,6 +17,8 @@ from worldmodel import InputError, Rollouts, load
 from worldmodel.common import storage
 from worldmodel.data.collecting import EnvLike
 from worldmodel.reports import json_text, write_text
+from worldmodel_agents.control.policy_controller import PolicyController
+from worldmodel_agents.control.tracking import Tracking
 from worldmodel_agents.description import restore
 from worldmodel_agents.evaluation import Evaluation
 from worldmodel_agents.runs.report import write_report
@@ -44,11 +46,11 @@ class Run(Result):
 
     @property
     def observation_space(self) -> spaces.Space:
-        return self.model.observation_space
+        return (self.task or self.model).observation_space
 
     @property
     def action_space(self) -> spaces.Space:
-        return self.model.action_space
+        return (self.task or self.model).action_space
 
     @property
     def env(self) -> str | None:
@@ -64,6 +66,12 @@ class Run(Result):
     ) -> tuple[Any, Any]:
         """SB3's `predict`, from the real environment's observations to its actions."""
         return self.agent.predict(observation, state, episode_start, deterministic)
+
+    def controller(self) -> PolicyController:
+        """The policy of a `Tracking` task, with `Controller`'s `step`, for a real loop."""
+        if self.task is None:
+            raise InputError("This policy follows no setpoint. Use predict, or train on Tracking.")
+        return PolicyController(self.task, self.policy)
 
     def wrap(self, env: EnvLike) -> gym.Env:
         """The real environment as `policy` sees it: with any memory, and in SB3's spaces."""
@@ -139,21 +147,27 @@ def load_run(
             k: v for k, v in settings["algo_kwargs"].items() if k in _SHAPING and k not in own
         }
         shape = float(settings["gamma"]), bool(settings["memory"])
-        scale = settings.get("reward_scale")
+        scale, kept = (
+            settings.get("reward_scale"),
+            {k: settings.get(k) for k in ("limits", "rates")},
+        )
+        task = Tracking(model, **restore(settings["task"])) if "task" in settings else None
         oversized = _oversized(stored.get("policy_kwargs") or {}, weights)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{folder / 'weights'} is damaged. Restore it from a copy.") from error
     if oversized:
         raise InputError(misfit)
     try:
-        learning = Learning(algo or restore(settings["algo"]), restore(stored) | own)
+        learning = Learning(
+            algo or restore(settings["algo"]), restore(stored) | own, **restore(kept)
+        )
     except (LookupError, ImportError, AttributeError) as error:
         raise InputError(
             f"{path} was trained with {error}, which can't be restored by name. "
             "Call load_run with the same algo and algo_kwargs."
         ) from error
     with isolated(0):
-        agent = learning.agent(model, *shape)
+        agent = learning.agent(task or model, *shape)
     agent = replace(agent, scale=scale and RewardScale(*scale))
     algorithm = agent.algorithm
     try:
@@ -162,7 +176,7 @@ def load_run(
         raise InputError(misfit) from error
     algorithm.env = None
     rollouts = Rollouts.load(folder / "rollouts") if (folder / "rollouts").exists() else None
-    run = Run(agent, model, rollouts, *_read_metrics(folder, settings))
+    run = Run(agent, model, rollouts, *_read_metrics(folder, settings), task=task)
     with suppress(LookupError):  # format version 1 stored those that were plain data
         run.env_kwargs = restore(settings.get("env_kwargs", {}))
     return run

@@ -9,7 +9,7 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from worldmodel import InputError
-from worldmodel.imagine import Belief, Tracker
+from worldmodel.imagine import Belief, Constraints, Tracker
 from worldmodel_agents.sb3.adapter import Adapted, batch_axes
 from worldmodel_agents.scaling import RewardScale
 
@@ -18,6 +18,7 @@ from worldmodel_agents.scaling import RewardScale
 class Agent(Adapted):
     algorithm: BaseAlgorithm
     gamma: float
+    constraints: Constraints
     memory: Tracker | None = None
     """Follows the real episode, if the algorithm reads the model's latent state."""
     scale: RewardScale | None = None
@@ -51,14 +52,23 @@ class Agent(Adapted):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[Any, Any]:
-        if self.memory is None:
+        if self.memory is None and not self.constraints:
             return super().predict(observation, state, episode_start, deterministic)
-        model, (belief, own) = self.memory.model, state or (None, None)
-        batched = batch_axes(model.observation_space, observation)
-        flat = np.atleast_2d(model.observation_codec.encode(observation, batched))
-        now = self.memory.update(belief, flat, episode_start)
-        seen = self.memory.latent(now)
-        action, own = super().predict(
-            seen if batched else seen[0], own, episode_start, deterministic
-        )
-        return action, (Belief(now, np.atleast_2d(model.action_codec.encode(action, batched))), own)
+
+        (belief, own), codec, now = state or (None, None), self.adapter.actions, None
+        if self.memory is not None:
+            model = self.memory.model
+            batched = batch_axes(model.observation_space, observation)
+            flat = np.atleast_2d(model.observation_codec.encode(observation, batched))
+            now = self.memory.update(belief, flat, episode_start)
+            observation = self.memory.latent(now)[slice(None) if batched else 0]
+        action, own = super().predict(observation, own, episode_start, deterministic)
+        taken = codec.encode(action, batch_axes(self.adapter.observations.space, observation))
+        if self.constraints:
+            last = np.full(np.atleast_2d(taken).shape, np.nan)
+            if belief is not None and len(belief.actions) == len(last):
+                going = slice(None) if episode_start is None else np.ravel(episode_start) == 0
+                last[going] = belief.actions[going]
+            taken = self.constraints.confine(taken, last.reshape(taken.shape))
+            action = codec.decode(taken)
+        return action, (Belief(now, np.atleast_2d(taken)), own)

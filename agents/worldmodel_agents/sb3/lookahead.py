@@ -19,6 +19,7 @@ from worldmodel_agents.sb3.policies import LookaheadPolicy
 _ENTROPY_RATE = 0.01
 _PESSIMISM = 0.5
 """Targets lie this share of the way from the critics' mean to the least of them."""
+_DETACH = 1
 _SHALLOW = 0.5
 """The weight of the return in which the critics take over early."""
 
@@ -92,7 +93,7 @@ class LookaheadSAC(SAC):
     def _soft_returns(self, replayed: Any, alpha: Tensor) -> tuple[Tensor, Tensor]:
         """The returns that the actor is to raise, and the mean log-density of its first actions."""
         simulator = self._simulator()
-        steps = min(self.lookahead, simulator.horizon) if self._differentiable(simulator) else 0
+        steps = min(self.lookahead, simulator.horizon) if simulator.differentiable else 0
         if not steps:
             action, log_density = self._act(replayed)
             values = self.policy.critic.values(replayed, action).mean(0)
@@ -109,7 +110,7 @@ class LookaheadSAC(SAC):
         last, rewards, ends = simulator.look_ahead(policy, steps)
         policy(last)
         seen, actions, log_densities = (torch.stack(part, 1) for part in zip(*taken, strict=True))
-        ends = ends.detach()
+        ends = ends.detach() if _DETACH else ends
         if self.env is not None and (scale := getattr(self.env, "scale", None)):
             rewards = scale(rewards, ends)
         weights = F.pad(self.gamma * (1 - ends), (1, 0), value=1).cumprod(1)
@@ -145,11 +146,6 @@ class LookaheadSAC(SAC):
                 "LookaheadSAC needs an ImaginedVecEnv, without VecNormalize. Otherwise use SAC."
             )
         return simulator
-
-    def _differentiable(self, simulator: Simulator) -> bool:
-        codecs = simulator.codec, simulator.model.action_codec
-        whole = any(codec.packed_whole.any() for codec in codecs)
-        return simulator.settings.reward is None and not whole
 
 
 def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

@@ -29,10 +29,16 @@ class ImaginedVecEnv(VecEnv):
     """Whether `adapt` translates the actions that arrive here."""
 
     def __init__(self, model: WorldModel, num_envs: int, **settings: Any) -> None:
-        self.simulator = Simulator(model, num_envs, Imagination.of(settings))
-        self._batched = batch_space(self.simulator.codec.space, 1)
-        self._shifted = bool(np.any(getattr(model.action_space, "start", 0)))
-        super().__init__(num_envs, *deepcopy((self.simulator.codec.space, model.action_space)))
+        self._open(Simulator(model, num_envs, Imagination.of(settings)))
+
+    def _open(self, simulator: Any) -> None:
+        self.simulator: Simulator = simulator
+        seen, taken = deepcopy((simulator.codec.space, simulator.action_codec.space))
+        self._batched, self._shifted = (
+            batch_space(seen, 1),
+            bool(np.any(getattr(taken, "start", 0))),
+        )
+        super().__init__(simulator.num_envs, seen, taken)
 
     def reset(self) -> Any:
         if self._seeds[0] is not None:
@@ -49,7 +55,7 @@ class ImaginedVecEnv(VecEnv):
     def step_async(self, actions: np.ndarray) -> None:
         if self._shifted and not self.adapted:
             try:
-                self.simulator.model.action_codec.pack(actions, 1)
+                self.simulator.action_codec.pack(actions, 1)
             except InputError as error:
                 raise InputError(f"{error}. {_FROM_ZERO}") from error
             # SB3's wrong actions can be members of the space, so the check alone may miss them.

@@ -1,6 +1,7 @@
 """One file for each subcommand: a dataclass of its arguments, with a `run` method."""
 
 from worldmodel_cli.commands.collect import Collect
+from worldmodel_cli.commands.control import Control
 from worldmodel_cli.commands.envs import Envs
 from worldmodel_cli.commands.evaluate import Evaluate
 from worldmodel_cli.commands.export import Export
@@ -19,6 +20,7 @@ COMMANDS: dict[str, type] = {
     "fit": Fit,
     "simulate": Simulate,
     "stability": Stability,
+    "control": Control,
     "sweep": Sweep,
     "export": Export,
     "envs": Envs,

@@ -13,8 +13,26 @@ def on_gpu(tensor):
     return getattr(tensor.untyped_storage(), "pretends", False)
 
 
+class Generator(torch.Generator):
+    def __new__(cls, device=CPU):
+        generator = super().__new__(cls)
+        generator.pretends = PretendGPU.names_gpu(device)
+        return generator
+
+    def __init__(self, device=CPU):
+        pass
+
+
 class PretendGPU(TorchFunctionMode):
     """Marks tensors that were sent to "cuda", and all that are computed from them."""
+
+    def __enter__(self):
+        torch.Generator = Generator
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        torch.Generator = Generator.__base__
+        return super().__exit__(*error)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
@@ -53,7 +71,7 @@ class PretendGPU(TorchFunctionMode):
 
     @staticmethod
     def require_together(name, args, leaves, tensors):
-        if any(isinstance(leaf, torch.Generator) for leaf in leaves):
+        if any(isinstance(leaf, Generator) and not leaf.pretends for leaf in leaves):
             raise RuntimeError(f"{name} got a CPU generator for a tensor on the GPU.")
         if name in ("__getitem__", "__setitem__"):  # indices may be on the CPU
             tensors = [x for x in (args[0], *args[2:]) if isinstance(x, Tensor)]

@@ -12,6 +12,7 @@ from worldmodel_agents.runs.run import Run, load_run
 from worldmodel_agents.sb3.adapter import adapt
 from worldmodel_agents.sb3.lookahead import LookaheadSAC
 from worldmodel_agents.sb3.memory import WithMemory
+from worldmodel_agents.sb3.value_iteration import ValueIteration
 from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.settings import Learning
 from worldmodel_agents.sweeps.running import sweep
@@ -29,6 +30,7 @@ __all__ = [
     "Sweep",
     "Tracking",
     "TrackingVecEnv",
+    "ValueIteration",
     "WithMemory",
     "adapt",
     "compare",

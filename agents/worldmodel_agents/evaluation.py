@@ -13,13 +13,15 @@ from stable_baselines3.common.policies import BasePolicy
 from worldmodel import Imagination, InputError, Rollouts, WorldModel
 from worldmodel.common import PathLike, numpy_generator, require_count
 from worldmodel.data.collecting import Collector, EnvLike
-from worldmodel.imagine import RewardFunction, Simulator
+from worldmodel.fitting import encoded
+from worldmodel.imagine import RewardFunction, Simulator, Tracker
 from worldmodel_agents.control.tracking import Tracking
 from worldmodel_agents.control.tracking_env import TrackingSimulator
 from worldmodel_agents.episodes import episode_returns, first_observations
 from worldmodel_agents.film import Film
 from worldmodel_agents.noise import is_noisy
 from worldmodel_agents.sb3.adapter import Adapted, Adapter, opened
+from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.isolation import isolated
 
 MAX_EPISODES = 100_000
@@ -132,12 +134,24 @@ def evaluate_imagined(
     actor = actor_for(policy, model, deterministic)
     if isinstance(model, Tracking):
         return _imagine(actor, TrackingSimulator(model, episodes), seed)
-    first = model.starts.first if like is None else first_observations(like)
+    first = (
+        model.starts.first
+        if like is None
+        else first_observations(encoded(like, model.observation_codec))
+    )
     if max_steps is None and like is not None:
         longest = int(like.lengths.max())
         max_steps = max(longest, model.episode_length) if like.terminated.all() else longest
     imagination = Imagination(max_steps, "reset", is_noisy(model), reward)
     model = replace(model, starts=replace(model.starts, first=first))
+    agent = getattr(policy, "agent", policy)
+    if (
+        isinstance(agent, Agent)
+        and agent.memory
+        and agent.memory.model.plain is not agent.memory.model
+    ):
+        model = model.plain  # so that no picture is drawn, only to be encoded again
+        actor = Settled(replace(agent, memory=Tracker(agent.memory.model.plain)), deterministic)
     return _imagine(actor, Simulator(model, episodes, imagination), seed)
 
 

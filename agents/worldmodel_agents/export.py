@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from worldmodel import InputError
 from worldmodel.common import PathLike
-from worldmodel.export import Columns, Edge, write_graph
+from worldmodel.export import Columns, Edge, columns_of, write_graph
 from worldmodel.imagine import Tracker
 from worldmodel.model import latent
 from worldmodel_agents.control.tracking import Recall, Tracking
@@ -54,7 +54,9 @@ class _Tracking(nn.Module):
     def __init__(self, run: Run, task: Tracking) -> None:
         super().__init__()
         self.policy, self.task, model = _Policy(run), task, task.model
-        self.outputs, self.measured = map(Columns, (model.observation_codec, model.disturbance_codec))
+        self.outputs, self.measured = map(
+            Columns, (model.observation_codec, model.disturbance_codec)
+        )
         self._sizes = [1, *task.sizes[1:]]
         self.examples = {
             name: torch.zeros(2, size, dtype=self.outputs.dtype)
@@ -119,10 +121,11 @@ def export_onnx(run: Run, path: PathLike, overwrite: bool = False) -> None:
             f"{type(run.policy).__name__} chooses its actions in a way of its own, which can't be "
             "exported. Train with one of SB3's own algorithms."
         )
-    inputs, outputs = {"observation": Columns(model.observation_codec).example()}, ["action"]
+    inputs, outputs = {"observation": columns_of(model.observation_codec).example()}, ["action"]
     module: nn.Module = _Policy(run) if run.agent.memory is None else _Remembering(run)
     if isinstance(module, _Remembering):
-        inputs["state"], outputs = module.blank, ["action", "next_state"]    if run.agent.constraints.has_rates:
+        inputs["state"], outputs = module.blank, ["action", "next_state"]
+    if run.agent.constraints.has_rates:
         inputs["last_action"] = Columns(model.action_codec).example()
     if run.task is not None:
         module = _Tracking(run, run.task)

@@ -8,7 +8,7 @@ import numpy as np
 
 from worldmodel import CoreSettings, Imagination, InputError, Rollouts, WorldModel, fit
 from worldmodel.common import PathLike, settled_seed, storage
-from worldmodel.fitting import choose_memory, resolve
+from worldmodel.fitting import choose_memory, encoded, resolve
 from worldmodel.imagine import RewardFunction, Simulator, require_reward_function
 from worldmodel_agents.control.tracking import Tracking
 from worldmodel_agents.control.tracking_env import TrackingVecEnv
@@ -114,13 +114,15 @@ def _on_data(
         learning, trusted = replace(learning, core=data.core), LONGEST // 2
         remembered = model.preprocessor.lags
     else:
-        rollouts, (fitted, held_out) = data, data.split(1 - _HELD_OUT)
+        rollouts, held_out = data, data.split(1 - _HELD_OUT)[1]
+        data = encoded(data, encoder=learning.encoder)
+        fitted, checked = data.split(1 - _HELD_OUT)
         options: dict[str, Any] = {"progress": progress, "device": learning.device}
         model = fit(fitted, learning.core, "quick", seed, **learning.fit_kwargs | options)
-        trusted = model_error(model, held_out).trusted_horizon
+        trusted = model_error(model, checked).trusted_horizon
         remembered = choose_memory(data).steps
     length, work = model.episode_length, _WORK[learning.effort]
-    memory = remembered > 0 if learning.memory is None else learning.memory
+    memory = learning.remembers(model, remembered > 0)
     agent = learning.agent(model, learning.discount(length), memory, work)
     if not memory:
         standardise(agent.algorithm.policy, model)
@@ -135,7 +137,7 @@ def _on_data(
     imagination = learning.imagination(
         learning.horizon or reach(agent, trusted, length), reward, rewards
     )
-    _train(agent, imagined_env(agent, model, imagination), learning, work, rollouts, rng)
+    _train(agent, imagined_env(agent, model, imagination), learning, work, rollouts and data, rng)
     metrics = {"real_steps": 0, "settings": learning.describe(agent)}
     return Run(agent, model, rollouts, metrics, held_out=held_out)
 
@@ -177,7 +179,9 @@ def _check(data: Any, reward: RewardFunction | None, learning: Learning, given: 
         given += ["reward"] * (reward is not None) + ["penalty"] * (learning.penalty is not None)
     elif isinstance(data, WorldModel):
         logged, members = data.has_rewards, data.architecture.members
-        idle |= dict.fromkeys(("fit_kwargs", "real_share"), "the model is fitted already")
+        idle |= dict.fromkeys(
+            ("fit_kwargs", "real_share", "encoder"), "the model is fitted already"
+        )
     elif isinstance(data, Rollouts):
         logged = data.flat_rewards is not None
         members = resolve("quick", 1, learning.fit_kwargs)[1].members

@@ -11,23 +11,26 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from torch import Tensor
 
 from worldmodel import WorldModel
+from worldmodel.model import goal_columns
 
 _FINEST = 0.2
-_MODE = 0
+_MODE = 1
 
 
 class Standardise(BaseFeaturesExtractor):
     """A policy's first layer, so that the policy takes raw observations, also once it is saved.
 
-    Stored `policy.zip` files name this class, so it must stay in this module.
+    Stored `policy.zip` files name this class, so it must stay in this module. With `relative`,
+    it adds the way from the achieved goal to the desired one, if the space has them.
     """
 
     centre: Tensor
     gain: Tensor
 
-    def __init__(self, observation_space: spaces.Space) -> None:
+    def __init__(self, observation_space: spaces.Space, relative: bool = False) -> None:
         size = spaces.flatdim(observation_space)
-        super().__init__(observation_space, size)
+        self.goals = goal_columns(observation_space) if relative else None
+        super().__init__(observation_space, size + (len(self.goals[0]) if self.goals else 0))
         is_dict = isinstance(observation_space, spaces.Dict)
         self.keys = list(observation_space.keys()) if is_dict else None  # type: ignore[attr-defined]
         self.register_buffer("centre", torch.zeros(size))
@@ -37,7 +40,13 @@ class Standardise(BaseFeaturesExtractor):
         """SB3's batch, with its categories already one-hot, to `(B, flat columns)`."""
         if self.keys is not None:
             observations = torch.cat([observations[key].flatten(1) for key in self.keys], 1)
-        return ((observations.flatten(1) - self.centre) * self.gain).asinh()
+        flat = observations.flatten(1)
+        scaled = (flat - self.centre) * self.gain
+        if self.goals:
+            achieved, desired = (columns.tolist() for columns in self.goals)
+            way = (flat[:, desired] - flat[:, achieved]) * self.gain[desired]
+            scaled = torch.cat([scaled, 3 * way], 1)
+        return scaled.asinh()
 
 
 def standardise(policy: torch.nn.Module, model: WorldModel, share: float = 1.0) -> None:
@@ -95,6 +104,10 @@ class ScaledRewards(VecEnvWrapper):
 
     def reset(self) -> Any:
         return self.venv.reset()
+
+    def env_method(self, method_name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        results = self.venv.env_method(method_name, *args, **kwargs)
+        return [self.scale(r, 0) for r in results] if method_name == "compute_reward" else results
 
     def step_wait(self) -> Any:
         observations, rewards, dones, infos = self.venv.step_wait()

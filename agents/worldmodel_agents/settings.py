@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box, Discrete
 from pydantic import Field
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from worldmodel import CoreSettings, Imagination, InputError
+from worldmodel import CoreSettings, Imagination, InputError, WorldModel
 from worldmodel.common import (
     Count,
     NonNegative,
@@ -24,11 +26,12 @@ from worldmodel.cores import core_settings
 from worldmodel.data import Codec
 from worldmodel.fitting import resolve
 from worldmodel.imagine import Constraints, Limits, Rates, RewardFunction, Tracker
-from worldmodel.model import latent_space
+from worldmodel.model import Encoder, goal_columns, latent_space
 from worldmodel_agents.description import describe
 from worldmodel_agents.sb3 import algorithms
 from worldmodel_agents.sb3.adapter import Adapter
 from worldmodel_agents.sb3.agent import Agent
+from worldmodel_agents.sb3.value_iteration import ValueIteration
 from worldmodel_agents.schedule import Effort
 
 _LIMIT_PRICE = 20
@@ -42,12 +45,14 @@ class Learning(Settings):
     """How the model and the policy learn. `train` and `train_offline` take these as keywords."""
 
     algo: str | type | None = None
-    """A name or an SB3 class. None takes `LookaheadSAC` for Box actions, and PPO for the others."""
+    """A name or an SB3 class. None takes `LookaheadSAC`, `ValueIteration` or PPO, by the spaces."""
     algo_kwargs: dict[str, Any] = field(default_factory=dict)
     """Arguments of the SB3 class, on top of the defaults."""
     core: str | CoreSettings = "simplex"
     fit_kwargs: dict[str, Any] = field(default_factory=dict)
     """Fields of `FitSettings` or `Architecture`, on top of the defaults."""
+    encoder: Encoder | None = None
+    """Your own for pictures, as in `fit`."""
     effort: Effort = "normal"
     """The normal one spends computer time to save real steps, and "quick" does the reverse."""
     imagined_steps: Count | None = None
@@ -115,16 +120,36 @@ class Learning(Settings):
             limit_penalty=_LIMIT_PRICE * float(0 if rewards is None else np.std(rewards) or 1),
         )
 
-    def agent(self, world: Any, gamma: float, memory: bool = False, work: float = 0) -> Agent:
+    def remembers(self, model: WorldModel, needed: bool) -> bool:
+        """Whether the policy reads the latent state, given whether the data has `needed` memory."""
+        if model.plain is not model and self.memory is False:
+            raise InputError("A policy on pictures reads the latent state. Leave out memory.")
+        usual = model.plain is not model or (needed and model.goals is None)
+        return usual if self.memory is None else self.memory
+
+    def kind(self, world: Any, memory: bool) -> type[BaseAlgorithm]:
+        """The algorithm. A model that counts is solved, unless a setting is about imagined steps."""
+        adapter, others = _adapter(world, memory), self.algo_kwargs.keys() - {"gamma"}
+        own = (self.algo, self.imagined_steps, self.num_envs, self.horizon, self.max_disagreement)
+        own += (self.penalty, self.range_penalty, self.real_share, self.callback, self.limits)
+        both = adapter.observation_space, adapter.action_space
+        table = getattr(world, "counts", None) and all(isinstance(each, Discrete) for each in both)
+        if table and not (any(own) or others):
+            return ValueIteration
+        return algorithms.choose(self.algo, adapter)
+
+    def agent(
+        self, world: Any, gamma: float, memory: bool = False, work: float = 0, relative: bool = True
+    ) -> Agent:
         """An untrained agent for the spaces of `world`, which for memory must be a model."""
-        seen = latent_space(world.network) if memory else world.observation_space
-        adapter = Adapter(seen, world.action_space)
-        kind = algorithms.choose(self.algo, adapter)
+        adapter = _adapter(world, memory)
+        kind = self.kind(world, memory)
         if self.real_share and not issubclass(kind, OffPolicyAlgorithm):
             raise InputError(f"{kind.__name__} has no replay buffer. Leave out real_share.")
         num_envs = self.num_envs or algorithms.recipe(kind).num_envs
+        relative &= goal_columns(adapter.observation_space) is not None
         algorithm = algorithms.build(
-            kind, adapter, num_envs, gamma, self.device, work, self.algo_kwargs
+            kind, adapter, num_envs, gamma, self.device, work, self.algo_kwargs, relative
         )
         codecs = (
             getattr(world, f"{role}_codec", None)
@@ -143,7 +168,7 @@ class Learning(Settings):
     def describe(self, agent: Agent) -> dict[str, Any]:
         """These settings as JSON, with what the defaults came to."""
         algorithm, core = agent.algorithm, core_settings(self.core)
-        return describe(replace(self, callback=None, on_round=None)) | describe(
+        return describe(replace(self, callback=None, on_round=None, encoder=None)) | describe(
             {
                 "algo": type(algorithm),
                 "core": core.name,
@@ -152,8 +177,16 @@ class Learning(Settings):
                 "gamma": agent.gamma,
                 "reward_scale": agent.scale,
                 "memory": agent.memory is not None,
+                "relative_goals": True,
             }
         )
+
+
+def _adapter(world: Any, memory: bool) -> Adapter:
+    seen = latent_space(world.network) if memory else world.observation_space
+    if Codec(seen).pixels:  # there is no model yet, whose latent state the policy will read
+        seen = Box(-1, 1, (1,))
+    return Adapter(seen, world.action_space)
 
 
 def learning_from(settings: dict[str, Any]) -> Learning:

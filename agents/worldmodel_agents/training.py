@@ -19,8 +19,7 @@ from worldmodel_agents.runs.progress import showing
 from worldmodel_agents.runs.resuming import RunCollector
 from worldmodel_agents.runs.run import Run, conclude, load_run
 from worldmodel_agents.runs.run_folder import RunFolder
-from worldmodel_agents.sb3 import algorithms
-from worldmodel_agents.sb3.adapter import Adapter, opened
+from worldmodel_agents.sb3.adapter import opened
 from worldmodel_agents.sb3.algorithm_state import require_finite
 from worldmodel_agents.sb3.algorithms import Algo
 from worldmodel_agents.sb3.isolation import isolated
@@ -100,7 +99,7 @@ def train(
                 folder.begin(_fixed(loop) | testing | describe({"rounds": rounds}))
                 if folder.record["finished"]:
                     kind = algo if isinstance(algo, type) else None
-                    return load_run(folder.path, kind, learning.algo_kwargs)
+                    return load_run(folder.path, kind, learning.algo_kwargs, learning.encoder)
                 if on_start is not None:
                     on_start(folder.path)
                 recording.enter_context(collector.recording(folder.path / "rollouts", resume=True))
@@ -139,10 +138,12 @@ def train(
 
 def _fixed(loop: Loop) -> dict[str, Any]:
     """The settings that a resumed run must share, in a form that every process gives alike."""
-    learning, env = loop.learning, loop.collector.env
-    kind = algorithms.choose(learning.algo, Adapter(env.observation_space, env.action_space))
+    learning = loop.learning
+    kind = learning.kind(loop.collector.env, False)
     core = core_settings(learning.core)
-    settings = describe(replace(learning, callback=None, on_round=None, device="cpu")) | describe(
+    settings = describe(
+        replace(learning, callback=None, on_round=None, encoder=None, device="cpu")
+    ) | describe(
         {
             "algo": kind.__name__,
             "core": core.name,

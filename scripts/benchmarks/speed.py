@@ -5,7 +5,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ import pyarrow.csv
 import torch
 import tyro
 from figures import Results, short, write_table
-from speed_peers import Chain, matrix_products, mlp_ensemble
+from speed_peers import Chain, Job, matrix_products, mlp_ensemble, seconds, stepping
 
 import worldmodel as wm
 import worldmodel_agents as wa
@@ -30,17 +29,6 @@ SIZES = {"Small": (2, 1000), "Large": (100, 1_000_000)}
 TRAINED_STEPS = 10_000
 """`train` takes no more real steps than this."""
 CORES = ("simplex", "router", "gru")
-Job = Callable[[], Any]
-
-
-def seconds(job: Job, patience: float = 0.6) -> float:
-    """The median time of as many calls as fit in `patience`, and at least one."""
-    times: list[float] = []
-    while sum(times) < patience:
-        began = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - began)
-    return median(times)
 
 
 def cost(prepare: Callable[[], Job], patience: float = 0.6) -> list[float]:
@@ -61,20 +49,6 @@ def cost(prepare: Callable[[], Job], patience: float = 0.6) -> list[float]:
     result = receiver.recv()
     process.join()
     return result
-
-
-def stepping(env: Any, steps: int = 1) -> Job:
-    """Steps of any of the three kinds of environment."""
-    env.reset()
-    action = env.action_space.sample()
-    if isinstance(env, wa.ImaginedVecEnv):
-        action = np.stack([env.action_space.sample() for _ in range(env.num_envs)])
-
-    def job() -> None:
-        for _ in range(steps):
-            env.step(action)
-
-    return job
 
 
 def replaying(model: wm.WorldModel, rows: int, steps: int) -> Job:

@@ -1,7 +1,9 @@
-"""What the speed benchmark runs on, and what it compares with."""
+"""What the speed benchmark runs on, what it compares with, and how it times them."""
 
+import time
 from collections.abc import Callable
 from itertools import pairwise
+from statistics import median
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +11,34 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
+
+import worldmodel_agents as wa
+
+Job = Callable[[], Any]
+
+
+def seconds(job: Job, patience: float = 0.6) -> float:
+    """The median time of as many calls as fit in `patience`, and at least one."""
+    times: list[float] = []
+    while sum(times) < patience:
+        began = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - began)
+    return median(times)
+
+
+def stepping(env: Any, steps: int = 1) -> Job:
+    """Steps of any of the three kinds of environment."""
+    env.reset()
+    action = env.action_space.sample()
+    if isinstance(env, wa.ImaginedVecEnv):
+        action = np.stack([env.action_space.sample() for _ in range(env.num_envs)])
+
+    def job() -> None:
+        for _ in range(steps):
+            env.step(action)
+
+    return job
 
 
 class Chain(gym.Env):

@@ -122,7 +122,7 @@ def test_curiosity_goes_further_than_random_actions():
         env = Homing(push=lambda action: 0.02 * action[0], length=None, goal=9)
         settings = BRIEF | {"rounds": 3, "fit_kwargs": {"updates": 30}, "curiosity": curiosity}
         run = wa.train(env, 300, seed, eval_episodes=0, eval_max_steps=2, **settings)
-        assert [each["imagined_steps"] for each in run.metrics["rounds"]] == [0, 0, 128]
+        assert [each["imagined_steps"] for each in run.metrics["rounds"]] == [0, 0, 192]
         return np.ptp(run.rollouts.flat_observations)
 
     curious, random = (sum(reach(seed, each) for seed in range(3)) for each in (True, False))

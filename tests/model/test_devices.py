@@ -29,11 +29,14 @@ def gpu(request):
 
 def results(model, data):
     x, u = data[0].observations[None], data[0].actions[None]
-    found = [model.simulate(x[:, :2], u, True, 0), model.log_likelihood(x, u)]
+    assert np.isfinite(model.simulate(x[:, :2], u, True, 0)).all()  # each device draws its own
+    found = [model.simulate(x[:, :2], u), model.log_likelihood(x, u)]
     for settings in ({}, {"penalty": 1.0, "latent": True}):
         env = wm.ImaginedVectorEnv(model, 4, **settings)
         env.reset(seed=0)
-        found += env.step(u[0, [0] * 4])[:2]
+        assert np.isfinite(env.step(u[0, [0] * 4])[1]).all()
+    future = model.rollout(model.observe(x[:, :1]), u)
+    found += [part.numpy(force=True) for part in (future.observations, future.rewards)]
     return found
 
 
@@ -61,3 +64,15 @@ def test_the_stand_in_refuses_what_a_gpu_refuses():
         with pytest.raises(TypeError, match="NumPy"):
             there.numpy()
         assert there.cpu().numpy().tolist() == [2, 2]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1", "FrozenLake-v1"])
+def test_a_run_on_a_gpu_opens_on_the_cpu(tmp_path, env):
+    run = wa.train(env, 200, eval_episodes=2, out=tmp_path, device="cuda", effort="quick", rounds=2)
+    assert run.model.device.type == run.policy.device.type == "cuda"
+    seen = run.rollouts[0].observations
+    there, here = (
+        each.predict(seen, deterministic=True)[0] for each in (run, wa.load_run(tmp_path))
+    )
+    np.testing.assert_allclose(here, there, atol=1e-3)

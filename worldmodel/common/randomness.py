@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from worldmodel.common.devices import CPU
 from worldmodel.common.settings import require_count
 
 
@@ -19,9 +20,9 @@ def settled_seed(seed: int | None) -> int:
     return int(rng.integers(2**31) if seed is None else seed)
 
 
-def torch_generator(rng: np.random.Generator) -> torch.Generator:
-    """A generator seeded from `rng`. It is on the CPU, so every device gets the same numbers."""
-    return torch.Generator().manual_seed(torch_seed(rng))
+def torch_generator(rng: np.random.Generator, device: torch.device = CPU) -> torch.Generator:
+    """A generator seeded from `rng`. Each kind of device draws its own numbers."""
+    return torch.Generator(device).manual_seed(torch_seed(rng))
 
 
 def torch_seed(rng: np.random.Generator) -> int:

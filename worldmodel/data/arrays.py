@@ -1,6 +1,7 @@
 """Rollouts from the user's own arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from worldmodel.common.errors import InputError
 from worldmodel.common.notices import warn
 from worldmodel.data.episodes import Episodes
 from worldmodel.data.missing import bridged, flat_mask, interpolate
+from worldmodel.data.pictures import is_picture
 from worldmodel.data.spaces import (
     NO_ACTIONS,
     NO_DISTURBANCES,
@@ -100,6 +102,9 @@ def read_arrays(
         disturbance_codec=disturber,
         flat_disturbances=flat_disturbances,
         flat_missing=flat_mask(absent, observer),
+        frames=np.concatenate(_each(partial(observer.frames, leading=1), observations))
+        if observer.pixels
+        else None,
     )
     return episodes if usable is None else episodes._keep(usable)
 
@@ -169,13 +174,17 @@ def _or_unbounded(space: spaces.Space | None, episodes: Any, role: str) -> space
     if not numeric or not arrays:
         remedy = "fix them" + f" or pass {role}_space" * (role != "disturbance")
         raise InputError(f"the {role}s are not arrays of numbers; {remedy}")
+    if all(array.dtype == np.uint8 for array in arrays) and is_picture(
+        image := spaces.Box(0, 255, arrays[0].shape[1:] or (1,), np.uint8)
+    ):
+        return image
     single = all(array.dtype in (np.float16, np.float32) for array in arrays)
     return spaces.Box(
         -np.inf, np.inf, arrays[0].shape[1:] or (1,), np.float32 if single else np.float64
     )
 
 
-def _each(convert: Callable[[Any], np.ndarray], episodes: Any) -> list[np.ndarray]:
+def _each(convert: Callable[[Any], Any], episodes: Any) -> list[np.ndarray]:
     converted: list[np.ndarray] = []
     try:
         for episode in episodes:

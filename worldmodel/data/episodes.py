@@ -1,6 +1,6 @@
 """Episodes of any lengths, held end to end in flat arrays. Every reader builds these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, overload
@@ -12,7 +12,7 @@ from worldmodel.common.errors import InputError
 from worldmodel.data.spaces import NO_DISTURBANCES, Codec, common_codec
 
 PER_EPISODE = ("lengths", "terminated")
-PER_OBSERVATION = ("flat_observations", "flat_missing")
+PER_OBSERVATION = ("flat_observations", "flat_missing", "frames")
 PER_STEP = ("flat_actions", "flat_disturbances", "flat_rewards", "flat_modes")
 ARRAYS = (*PER_EPISODE, *PER_OBSERVATION, *PER_STEP)
 CODECS = ("observation_codec", "action_codec", "disturbance_codec")
@@ -51,6 +51,8 @@ class Episodes:
     disturbance_codec: Codec = NO_DISTURBANCES
     flat_disturbances: np.ndarray | None = None  # (steps, disturbance size): measured, not chosen
     flat_missing: np.ndarray | None = None  # True where `flat_observations` is only interpolated
+    frames: np.ndarray | None = None  # (steps + episodes, pixels), uint8: the pictures
+    compute_reward: Callable[..., Any] | None = None  # a goal environment's; never stored
 
     @classmethod
     def _of(cls, episodes: Episodes) -> Self:
@@ -113,7 +115,7 @@ class Episodes:
         start, stop = self.starts[i], self.starts[i] + self.lengths[i]
         rows = slice(start + i, stop + i + 1)
         episode = Episode(
-            self.observation_codec.decode(self.flat_observations[rows], clip=False),
+            self._observations(rows),
             self.action_codec.decode(self.flat_actions[start:stop], clip=False),
             None if self.flat_rewards is None else self.flat_rewards[start:stop].copy(),
             (np.arange(start, stop) == stop - 1) & self.terminated[i],
@@ -124,6 +126,11 @@ class Episodes:
         if self.flat_missing is not None:
             episode.missing = self.flat_missing[rows].copy()
         return episode
+
+    def _observations(self, rows: slice) -> Any:
+        codec = self.observation_codec.raw
+        packed = codec.contract(self.flat_observations[rows, : codec.size])
+        return codec.unpack(packed, False, None if self.frames is None else self.frames[rows])
 
     def __add__(self, other: Self) -> Self:
         """The episodes of both. Boxes that differ only in their bounds give a Box around both."""

@@ -34,6 +34,9 @@ def read_folder(path: PathLike) -> tuple[Episodes, dict[str, Any]]:
     observer, actor = (Codec.from_json(header.get(key, {})) for key in ("observations", "actions"))
     disturber = NO_DISTURBANCES
     widths = dict.fromkeys(PER_OBSERVATION, observer.size) | {"flat_actions": actor.size}
+    widths.pop("frames")
+    if observer.pixels:
+        widths["frames"] = observer.pixels
     if "disturbances" in header:
         disturber = Codec.from_json(header["disturbances"])
         widths["flat_disturbances"] = disturber.size
@@ -83,6 +86,6 @@ def _consistent(arrays: dict[str, np.ndarray], widths: dict[str, int]) -> bool:
     rows |= dict.fromkeys(PER_OBSERVATION, steps + lengths.size)
     return all(
         array.shape == (rows.get(name, steps), *([widths[name]] if name in widths else []))
-        and np.isfinite(array).all()
+        and (array.dtype == np.uint8 if name == "frames" else np.isfinite(array).all())
         for name, array in arrays.items()
     )

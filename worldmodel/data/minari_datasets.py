@@ -75,6 +75,8 @@ def write_minari(rollouts: Episodes, dataset_id: str, metadata: dict[str, Any]) 
         metadata = {"data_format": "arrow"} | metadata
         if metadata["data_format"] == "hdf5":
             raise InputError("HDF5 takes the / in a Dict key for a group; use data_format='arrow'")
+    if rollouts.frames is not None:
+        metadata = {"jpeg_encoding": False} | metadata  # JPEG would change the pixels
     folder = minari.storage.get_dataset_path(dataset_id)
     if folder.exists():
         raise InputError(f"the Minari data set {dataset_id} exists; choose another name or version")

@@ -1,11 +1,15 @@
 """Gymnasium spaces as plain JSON."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from worldmodel.data.mixed_box import MixedBox, box
+from worldmodel.data.pictures import is_picture
+
+_LARGEST_PICTURE = 2**20
 
 
 def space_to_json(space: spaces.Space) -> dict[str, Any]:
@@ -17,6 +21,8 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if isinstance(space, spaces.Box):
         fields = {"type": "Box", "shape": list(space.shape)}
+        if is_picture(space) and (space.low == 0).all() and (space.high == 255).all():
+            return fields | {"type": "Picture"}
         if isinstance(space, MixedBox):
             fields["whole"] = space.whole.ravel().tolist()
         return fields | {
@@ -34,7 +40,7 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
 
 
 def space_from_json(data: dict[str, Any]) -> spaces.Space:
-    """Every array built here is spelled out in `data`, so no declared size is allocated."""
+    """A damaged file can't make this allocate much more than its own size."""
     match data["type"]:
         case "Dict":
             return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
@@ -48,6 +54,8 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space:
             return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(data["n"], dtype=data["dtype"], start=data["start"])
+        case "Picture" if math.prod(data["shape"]) <= _LARGEST_PICTURE:
+            return spaces.Box(0, 255, tuple(data["shape"]), np.uint8)
         case "Box":
             low, high = (
                 np.array(data[side], data["dtype"]).reshape(data["shape"])

@@ -9,9 +9,11 @@ from gymnasium import spaces
 
 from worldmodel.common.errors import InputError
 from worldmodel.data.mixed_box import box, whole_elements
+from worldmodel.data.pictures import Picture, is_picture
 from worldmodel.data.space_json import space_from_json, space_to_json
 
 MAX_COLUMNS = 1024  # of observations, actions and disturbances together
+MAX_PIXELS = 2**16  # values in all pictures of one observation
 _MAX_STORED_COLUMNS = 4096  # of one space in a file
 NO_ACTIONS = spaces.Box(0.0, 0.0, (0,), np.float32)
 
@@ -24,6 +26,8 @@ class Codec:
     In between lies the *packed* form, with one float64 column per element, where a category is
     still its own number. `names` label the flat columns and `elements` the packed ones; either
     list may be given as `names`. `role` is the word that messages and default names use.
+
+    Pictures have no columns. Their `pixels` values go apart, as one row of bytes: the *frames*.
     """
 
     def __init__(
@@ -31,18 +35,27 @@ class Codec:
     ) -> None:
         self.space, self.role = space, role
         found = list(_walk(space, (), role))
+        self.pictures = [Picture(path, part, role) for path, part in found if is_picture(part)]
+        self.pixels = sum(picture.count for picture in self.pictures)
+        if self.pixels > (MAX_PIXELS if role == "observation" else 0):
+            raise InputError(
+                f"the {role}'s pictures have {self.pixels:,} values, and an observation may have "
+                f"{MAX_PIXELS:,}; shrink them, such as with gymnasium.wrappers.ResizeObservation"
+            )
+        self.vectors = found = [(path, part) for path, part in found if not is_picture(part)]
+        """The path and the space of each part that is no picture."""
         self.size = sum(spaces.flatdim(part) for _, part in found)
-        if not found or not 0 <= self.size <= _MAX_STORED_COLUMNS:
+        if not (found or self.pixels) or not 0 <= self.size <= _MAX_STORED_COLUMNS:
             raise InputError(
                 f"the {role} space has {self.size} columns once flattened; "
                 f"reduce it to between 1 and {MAX_COLUMNS}"
             )
         self._leaves = [_Leaf(path, part, role) for path, part in found]
-        self.dtype = np.result_type(*(leaf.storage for leaf in self._leaves))
+        self.dtype = np.result_type(np.float32, *(leaf.storage for leaf in self._leaves))
         self.elements = [name for leaf in self._leaves for name in leaf.names]
         # Of each packed column: its bounds, and whether it is a whole number or a category.
         self.packed_low, self.packed_high, self.packed_whole, self._category, strict = (
-            np.concatenate([getattr(leaf, field) for leaf in self._leaves])
+            np.concatenate([getattr(leaf, field) for leaf in self._leaves or [_NO_LEAF]])
             for field in ("low", "high", "whole", "category", "strict")
         )
         largest = float(np.finfo(self.dtype).max)
@@ -78,6 +91,11 @@ class Codec:
             for i in range(width)
         ]
 
+    @property
+    def raw(self) -> Codec:
+        """The codec of the data as it is collected and stored."""
+        return self
+
     def encode(self, values: Any, leading: int) -> np.ndarray:
         """Members with `leading` batch axes → `(*lead, size)`. Box values are not clipped."""
         return self.expand(self.pack(values, leading))
@@ -89,11 +107,28 @@ class Codec:
     def pack(self, values: Any, leading: int, missing: bool = False) -> np.ndarray:
         """Members → a checked, fresh `(*lead, elements)` array. `missing` lets NaN through."""
         parts = [leaf.read(values, leading) for leaf in self._leaves]
+        parts += [picture.read(values, leading)[..., :0] for picture in self.pictures]
         if len(parts) > 1 and len({part.shape[:-1] for part in parts}) > 1:
             raise InputError(f"the parts of the {self.role} differ in length; make them equal")
         packed = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        packed = packed.astype(np.float64, copy=False)
         self.check(packed, missing=missing)
         return packed
+
+    def frames(self, values: Any, leading: int) -> np.ndarray | None:
+        """Members → their pictures' bytes `(*lead, pixels)`, if they have any."""
+        parts = [picture.read(values, leading) for picture in self.pictures]
+        return np.concatenate(parts, axis=-1) if parts else None
+
+    def row(self, values: Any, leading: int) -> np.ndarray:
+        """Members → all of their numbers: the packed ones, and then the frames."""
+        packed, frames = self.pack(values, leading), self.frames(values, leading)
+        return packed if frames is None else np.concatenate([packed, frames], axis=-1)
+
+    def member(self, row: np.ndarray) -> Any:
+        """The inverse of `row`, as exact as storage keeps it."""
+        packed, frames = np.split(row, [len(self.elements)], axis=-1)
+        return self.unpack(packed.astype(self.dtype), False, frames)
 
     def check(
         self, packed: np.ndarray, rows: np.ndarray | None = None, missing: bool = False
@@ -120,13 +155,16 @@ class Codec:
                 f"{place}; it must be {wanted}"
             )
 
-    def unpack(self, packed: np.ndarray, clip: bool = True) -> Any:
-        """`(*lead, elements)` → fresh members."""
-        parts, start = [], 0
+    def unpack(self, packed: np.ndarray, clip: bool = True, frames: Any = None) -> Any:
+        """`(*lead, elements)` → fresh members, whose pictures come from `frames`."""
+        parts, start = {}, 0
         for leaf in self._leaves:
-            parts.append(leaf.write(packed[..., start : start + leaf.count], clip))
+            parts[leaf.path] = leaf.write(packed[..., start : start + leaf.count], clip)
             start += leaf.count
-        return parts[0] if parts and not self._leaves[0].path else _nest(self.space, iter(parts))
+        for picture in self.pictures:
+            parts[picture.path] = picture.write(frames[..., : picture.count])
+            frames = frames[..., picture.count :]
+        return parts[()] if () in parts else _nest(self.space, parts, ())
 
     def expand(self, packed: np.ndarray) -> np.ndarray:
         """`(*lead, elements)` → `(*lead, size)`."""
@@ -162,7 +200,7 @@ class Codec:
                 known = ", ".join(map(repr, dict.fromkeys(map(str, keys))))
                 raise InputError(f"the {self.role} has no {name!r}; name some of {known}")
         moved = np.isin(keys, np.array(keys)[np.isin(keys, names) | np.isin(elements, names)])
-        if moved.all() or not (is_dict or isinstance(space, spaces.Box)):
+        if moved.all() or self.pixels or not (is_dict or isinstance(space, spaces.Box)):
             raise InputError(
                 f"cannot take {', '.join(names)} out of this {self.role}; "
                 "name some keys of a Dict or some columns of a Box, and leave at least one"
@@ -182,6 +220,8 @@ class Codec:
 
     def require_like(self, data: Codec) -> None:
         """Refuse data whose columns are not those of this codec, which is a model's."""
+        if self.raw is not self or data.raw is not data:
+            return self.raw.require_like(data.raw)
         # A Box's bounds and type may differ: in a table they are only what that file reached.
         if self._layout() != data._layout():
             found = " ".join(f"{self.space}, but the data's is {data.space}".split())
@@ -194,7 +234,11 @@ class Codec:
             )
 
     def _layout(self) -> tuple[Any, ...]:
-        return self.one_hot, Codec(self.space, role=self.role).names
+        return (
+            self.one_hot,
+            [each.shape for each in self.pictures],
+            Codec(self.space, role=self.role).names,
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -247,6 +291,7 @@ def common_codec(codecs: Sequence[Codec]) -> Codec:
         a, b = first.space, codec.space
         if (
             isinstance(a, spaces.Box)
+            and not first.raw.pixels
             and isinstance(b, spaces.Box)
             and np.array_equal(whole := whole_elements(a), whole_elements(b))
         ):
@@ -341,22 +386,21 @@ def _walk(space: Any, path: tuple[Any, ...], role: str) -> Iterator[tuple[tuple[
             f"{where} is {type(space).__name__}, which is not supported; "
             "use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
         )
-    if isinstance(space, spaces.Box):
-        pixels = space.dtype == np.uint8 and len(space.shape) >= 3 and space.high.min() == 255
-        if pixels or sum(side >= 32 for side in space.shape) >= 2:
-            raise InputError(
-                f"{where} is an image of shape {space.shape}, and images are not supported; "
-                "give a vector of state or features instead"
-            )
+    if is_picture(space) and space.dtype != np.uint8:
+        raise InputError(
+            f"{where} is an image of shape {space.shape} and type {space.dtype}; "
+            "give images as uint8, from 0 to 255"
+        )
     yield path, space
 
 
-def _nest(space: spaces.Space, parts: Iterator[Any]) -> Any:
+def _nest(space: spaces.Space, parts: dict[tuple[Any, ...], Any], path: tuple[Any, ...]) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _nest(part, parts) for key, part in space.items()}
+        return {key: _nest(part, parts, (*path, key)) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_nest(part, parts) for part in space)
-    return next(parts)
+        return tuple(_nest(part, parts, (*path, key)) for key, part in enumerate(space))
+    return parts[path]
 
 
+_NO_LEAF = _Leaf((), NO_ACTIONS, "")
 NO_DISTURBANCES = Codec(NO_ACTIONS, role="disturbance")

@@ -23,6 +23,7 @@ def row_type(observations: Codec, actions: Codec) -> np.dtype:
         ("terminated", bool),
         ("ended", bool),
         ("mode", np.int64),
+        ("frames", np.uint8, (observations.pixels,)),
     ]
     return np.dtype(fields).newbyteorder("<")
 
@@ -44,6 +45,8 @@ def to_rows(episodes: Episodes, ended: np.ndarray) -> np.ndarray:
     taken[:], taken[first] = True, False
     rows["episode"] = np.repeat(numbers, episodes.lengths + 1)
     rows["observation"] = observations.contract(episodes.flat_observations)
+    if episodes.frames is not None:
+        rows["frames"] = episodes.frames
     rows["action"][taken] = actions.contract(episodes.flat_actions)
     rows["reward"][taken] = episodes.flat_rewards
     rows["mode"][taken] = NO_MODE if episodes.flat_modes is None else episodes.flat_modes
@@ -74,5 +77,6 @@ def from_rows(
         rows["reward"][taken],
         rows["terminated"][last],
         None if (modes == NO_MODE).any() else modes,
+        frames=rows["frames"][order] if observations.pixels else None,
     )
     return episodes, rows["ended"][last]

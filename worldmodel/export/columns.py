@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from worldmodel.data.spaces import Codec
+from worldmodel.model.vision import PictureCodec
 
 
 class Columns:
@@ -56,3 +57,26 @@ class Columns:
             if self.codec.packed_whole.any()
             else packed
         )
+
+
+class PictureColumns(Columns):
+    """A graph's row holds the other elements, and then each picture's values from 0 to 255."""
+
+    def __init__(self, codec: PictureCodec) -> None:
+        super().__init__(codec)
+        self._seeing, self._vectors = codec, len(codec.raw.elements)
+        self.count = self._vectors + codec.raw.pixels
+        self._projection = torch.from_numpy(codec.projection).float()
+
+    def expand(self, packed: Tensor) -> Tensor:
+        vectors, frames = packed.tensor_split([self._vectors], 1)
+        columns = self._seeing.features(frames) @ self._projection[:-1] + self._projection[-1]
+        return super().expand(torch.cat([vectors, columns.to(self.dtype)], 1))
+
+    def confine(self, packed: Tensor) -> Tensor:
+        vectors, columns = super().confine(packed).tensor_split([self._vectors], 1)
+        return torch.cat([vectors, self._seeing.blend(columns.float()).to(self.dtype)], 1)
+
+
+def columns_of(codec: Codec) -> Columns:
+    return PictureColumns(codec) if isinstance(codec, PictureCodec) else Columns(codec)

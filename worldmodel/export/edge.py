@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from worldmodel.export.columns import Columns
+from worldmodel.export.columns import Columns, columns_of
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, State
 
@@ -18,7 +18,7 @@ class Edge(nn.Module):
         super().__init__()
         preprocessor = model.preprocessor
         self.network, self.dynamics = model.network, dynamics
-        self.observations = Columns(model.observation_codec)
+        self.observations = columns_of(model.observation_codec)
         self.actions = Columns(model.action_codec)
         self.disturbances = Columns(model.disturbance_codec)
         self.precision = precision

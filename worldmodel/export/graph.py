@@ -33,7 +33,8 @@ def write_graph(
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
         for codec in (model.observation_codec, model.action_codec):
-            program.model.metadata_props[codec.role] = json.dumps(codec.elements)
+            pictures = [f"{each.name}{list(each.shape)}" for each in codec.raw.pictures]
+            program.model.metadata_props[codec.role] = json.dumps(codec.raw.elements + pictures)
         draft.write_bytes(program.model_proto.SerializeToString())
 
 

@@ -86,7 +86,7 @@ def _scores(
     own = codec.contract(forecast.members()[member, np.arange(count)])
     errors = np.concatenate([truth[:count] - own, truth - point])
     scores = np.full((len(LEVELS), len(HORIZONS), len(errors), point.shape[-1]), np.nan)
-    for h, draws in enumerate(forecast.draws(_SAMPLES, torch_generator(rng))):
+    for h, draws in enumerate(forecast.draws(_SAMPLES, torch_generator(rng, model.device))):
         if h + 1 in HORIZONS:
             reach = sides(model, point[:, h], draws, LEVELS) + 1e-300
             below, above = np.concatenate([reach[:, :, :count], reach], 2)

@@ -24,13 +24,17 @@ from worldmodel.fitting.initial import begin
 from worldmodel.fitting.measure import measure_scales
 from worldmodel.fitting.memory import memory_of
 from worldmodel.fitting.monitor import monitor
+from worldmodel.fitting.pictures import encoded
 from worldmodel.fitting.stages import train
 from worldmodel.fitting.suitability import check_suitability
 from worldmodel.fitting.warm_start import carry_over, require_updatable, with_replay
+from worldmodel.model.counts import Counts
+from worldmodel.model.goals import Goals
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Architecture, Network
 from worldmodel.model.preprocessor import Preprocessor
 from worldmodel.model.starts import Starts
+from worldmodel.model.vision import Encoder
 
 _ROTATIONS = Router(width=24, branches=1, s=0.999)
 _START_STEPS = 8192
@@ -45,6 +49,7 @@ def fit(
     seed: int | None = 0,
     *,
     warm_start: WorldModel | None = None,
+    encoder: Encoder | None = None,
     device: Device = "cpu",
     checkpoint: PathLike | None = None,
     resume: bool = False,
@@ -62,6 +67,8 @@ def fit(
         seed: The same seed and thread count give the same model.
         warm_start: An earlier model of the same system, which is left unchanged. The fit takes
             its architecture, starts from its weights, and trains on its samples too.
+        encoder: For pictures, a function or a torch module from `(B, planes, height, width)`, with
+            values from 0 to 1, to features `(B, F)`. It is not trained. None takes spatial moments.
         device: Where the model trains and stays, such as "cuda".
         checkpoint: A new folder, which keeps the state of the fit as it goes.
         resume: Go on from `checkpoint`, if it holds a fit. More `updates` extend that fit.
@@ -75,6 +82,7 @@ def fit(
         require_count("seed", seed, 0)
     if warm_start is not None and not isinstance(warm_start, WorldModel):
         raise InputError(f"warm_start must be a WorldModel, not {type(warm_start).__name__}.")
+    rollouts = encoded(rollouts, warm_start and warm_start.observation_codec, encoder)
     require_few_columns(
         rollouts.observation_codec, rollouts.action_codec, rollouts.disturbance_codec
     )
@@ -144,6 +152,8 @@ def assemble(
         terminates=dataset.terminates,
         table=rollouts.table,
         disturbance_codec=rollouts.disturbance_codec,
+        counts=Counts.of(rollouts) if network.feedback and not memory else None,
+        goals=Goals.of(rollouts),
     )
 
 

@@ -92,11 +92,11 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
         return _nested(features, targets, features.shape[1] - widths[-1] + widths)
 
     linear = regression(changes, action[:, :0], widths)
-    best = markov = regression(changes, _random_features(present, rng), widths[:1])
+    best = markov = regression(changes, random_features(present, rng), widths[:1])
     curved, lags = markov.errors, 0
     if len(candidates) > 1:
         recent = np.c_[history[:, : widths[1]], action]
-        lagged = regression(changes, _random_features(recent, rng), widths[1:])
+        lagged = regression(changes, random_features(recent, rng), widths[1:])
         curved, cost = np.r_[curved, lagged.errors], (widths - size) / min(dataset.steps, MAX_ROWS)
         lags = _lags(candidates, _typical(linear.errors), _typical(curved), cost)
         best = lagged if lags else markov
@@ -114,7 +114,7 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
 
     # Like the model's own head, the regression of the outcomes knows where the step led.
     arrival = (
-        np.c_[changes, _random_features(np.c_[present, changes], rng)] if outcomes.size else changes
+        np.c_[changes, random_features(np.c_[present, changes], rng)] if outcomes.size else changes
     )
     predicted = np.c_[
         best.predict(max(candidates.index(lags) - 1, 0)),
@@ -132,7 +132,7 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
     return Memory(int(lags), int(steps), _correlation_time(dataset, columns) if noisy else 0)
 
 
-def _random_features(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def random_features(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     count = min(_RANDOM_FEATURES, len(seen) // 4)
     directions = rng.normal(size=(seen.shape[1], count)) / np.sqrt(seen.shape[1])
     mixed = seen @ (directions * rng.uniform(0.3, 1.5, count)) + rng.normal(size=count)

@@ -24,6 +24,7 @@ from worldmodel.fitting.measure import measure_scales
 from worldmodel.fitting.memory import Memory
 from worldmodel.fitting.soap import Soap
 from worldmodel.fitting.warm_start import carry_over
+from worldmodel.model.counts import Counts
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import Dynamics, Network, State
 from worldmodel.model.preprocessor import Preprocessor
@@ -74,7 +75,7 @@ class OnlineFit:
         if carried:
             for ours, kept in zip(optimiser.state(), self.optimiser, strict=True):
                 ours.copy_(kept)
-        elif "updates" not in self.settings:
+        elif "updates" not in self.settings and Counts.of(rollouts) is None:
             updates += int(np.clip(rollouts.steps // 4, *_CATCH_UP))
 
         network.outcome.usual_bonus.fill_(dataset.terminal_bonus(preprocessor))

@@ -108,7 +108,9 @@ class DensityReadout(Objective):
         count = len(self.cache.steps)
         trace, change, _ = self.cache.take(np.arange(0, count, 1 + count // _CHECKED_STEPS))
         density, errors = Dynamics(self.network).density, change - trace.mean
-        strays = density.sample(trace, torch.Generator().manual_seed(0)) - trace.mean
+        strays = (
+            density.sample(trace, torch.Generator(trace.mean.device).manual_seed(0)) - trace.mean
+        )
         sparse = self.preprocessor.floats(self.dataset.sparse)
         moves = self.network.moves * (1 - sparse)
         stray, error = ((x.square() @ moves).median(1).values for x in (strays, errors))

@@ -24,6 +24,14 @@ class ImaginedEnv(gym.Env):
         self.simulator = Simulator(model, 1, Imagination.of(settings))
         self.observation_space = deepcopy(self.simulator.codec.space)
         self.action_space = deepcopy(model.action_space)
+        self.render_mode = mode = self.simulator.render_mode
+        self.metadata = {"render_modes": [mode] if mode else [], "render_fps": 30}
+        if self.simulator.goals is not None:  # libraries take this method for a goal environment
+            self.compute_reward = self.simulator.compute_reward
+
+    def render(self) -> Any:
+        """The imagined picture, if the observations have one."""
+        return self.simulator.render(0)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -71,6 +79,14 @@ class ImaginedVectorEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(model.action_space, num_envs)
         self._ended = np.zeros(num_envs, bool)
+        self.render_mode, self.compute_reward = (
+            self.simulator.render_mode,
+            self.simulator.compute_reward,
+        )
+
+    def render(self) -> Any:
+        """Each environment's imagined picture, if the observations have one."""
+        return tuple(map(self.simulator.render, range(self.num_envs)))
 
     def reset(
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None

@@ -30,7 +30,7 @@ class Particles:
         self._arguments = model, num_envs, settings
         self._network, self._device, self._settings = model.network, model.device, settings
         self._dynamics, self._members = model.dynamics(), model.network.members
-        self.generator = torch.Generator()
+        self.generator = torch.Generator(self._device)
         source = self.generator if settings.sample else None
         self._own = model.propagation(self._dynamics, source, shared=None)
         self._pool, self._places = start_states(model, self._dynamics, settings.start)
@@ -149,10 +149,10 @@ class Particles:
     def _threshold(self, shape: torch.Size) -> Tensor | float:
         if not self._settings.sample:
             return 0.5
-        return torch.rand(shape, generator=self.generator).to(self._device)
+        return torch.rand(shape, generator=self.generator, device=self._device)
 
     def _random_below(self, limit: int, shape: tuple[int, ...]) -> Tensor:
-        return torch.randint(limit, shape, generator=self.generator).to(self._device)
+        return torch.randint(limit, shape, generator=self.generator, device=self._device)
 
 
 def start_states(model: WorldModel, dynamics: Dynamics, start: Start) -> tuple[State, np.ndarray]:

@@ -1,5 +1,6 @@
 """The settings that every imagined environment takes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -41,6 +42,10 @@ class Imagination(Settings):
     """The most that each named action may change in one step."""
     limit_penalty: NonNegative = 1.0
     """The reward lost for each standard deviation by which an output passes its limit."""
+    compute_reward: Callable[..., Any] | None = None
+    """A goal environment's own. A model has it from `collect` and `fit`, but not from `load`."""
+    new_goals: bool = True
+    """With `compute_reward`, whether episodes that branch from any state draw new goals."""
 
     @property
     def wary(self) -> bool:

@@ -18,10 +18,12 @@ from worldmodel.imagine.disturbances import Disturbances
 from worldmodel.imagine.particles import Particles
 from worldmodel.imagine.rewards import users_rewards
 from worldmodel.imagine.settings import FAR, Imagination
+from worldmodel.model.goals import Goals
 from worldmodel.model.latents import latent_space
 from worldmodel.model.model import WorldModel
 from worldmodel.model.network import State
 from worldmodel.model.rollout import Policy
+from worldmodel.model.vision import PictureCodec
 
 MAX_ENVS = 2**20
 
@@ -54,9 +56,15 @@ class Simulator:
             model.observation_codec, model.action_codec, settings.limits, settings.rates
         )
         self._taken = np.full((num_envs, model.action_codec.size), np.nan)
+        self.goals = model.goals
+        if settings.compute_reward is not None:
+            self.goals = Goals.within(model.observation_codec, settings.compute_reward)
+        self._draws_goals = (
+            self.goals and settings.new_goals and not settings.latent and settings.start != "reset"
+        )
         self._particles = Particles(model, num_envs, settings)
         self._disturbances = Disturbances(model, num_envs, settings.disturbances)
-        seen = model.starts.seen
+        self._seen = seen = model.starts.seen
         scales = model.preprocessor.scales
         ranges = (
             (settings.range_penalty, [seen.min(0), seen.max(0)]),
@@ -77,10 +85,12 @@ class Simulator:
     def differentiable(self) -> bool:
         """Whether `look_ahead` has a gradient: with a learned reward, and no categories."""
         whole = any(codec.packed_whole.any() for codec in (self.codec, self.action_codec))
-        return self.settings.reward is None and not whole
+        return self.settings.reward is None and self.goals is None and not whole
 
     def seed(self, rng: np.random.Generator) -> None:
         self._particles.generator.manual_seed(torch_seed(rng))
+        if self._draws_goals:
+            self._rng = rng.spawn(1)[0]
 
     @torch.inference_mode()
     def reset(
@@ -99,6 +109,8 @@ class Simulator:
             raise InputError(f"The start has {start.core.shape[1]} rows. Give 1 or {len(envs)}.")
         x, self._disturbances.places[envs] = self._particles.reset(envs, start)
         flat[envs] = self.model.preprocessor.scales.denormalise(x)
+        if self.goals and self._draws_goals and start is None:
+            flat[np.ix_(envs, self.goals.desired)] = self._new_goals(self.goals, flat[envs])
         self._elapsed[envs], self._taken[envs] = 0, np.nan
         if self._constraints.has_rates and start is None and self.settings.start == "anywhere":
             logged = self.model.starts.actions[..., : self.action_codec.size]
@@ -121,12 +133,19 @@ class Simulator:
         inputs = np.c_[flat, self._disturbances.at(self._elapsed)] if self.disturbed else flat
         with threads_for(self.num_envs):
             rows = self._particles.step(scales.normalise_actions(inputs))
-        self._arrive(scales.denormalise(rows[:, :-3]))
+        after = scales.denormalise(rows[:, :-3])
+        if self.goals and self._draws_goals:  # the network goes on with the logged goal
+            after[:, self.goals.desired] = before[:, self.goals.desired]
+        self._arrive(after)
         self._elapsed += 1
 
         terminated, truncated = rows[:, -2] > 0, self._elapsed >= self.horizon
         if settings.reward is not None:
             rewards = users_rewards(settings.reward, model, before, flat, self._flat)
+        elif self.goals is not None:
+            rewards = self.goals.rewards(after)
+            if self.goals.ending < np.inf:
+                terminated = rewards >= self.goals.ending
         elif model.has_rewards:
             rewards = scales.denormalise_rewards(rows[:, -3])
         else:
@@ -179,6 +198,34 @@ class Simulator:
             for cost, ends in self._ranges
         ]
         return torch.stack(costs).sum(0)
+
+    def _new_goals(self, goals: Goals, flat: np.ndarray) -> np.ndarray:
+        """Goals from the data, half of them moved towards where each row is, to be within reach."""
+        seen, rng = self._seen, self._rng
+        either = np.r_[seen[:, goals.desired], seen[:, goals.achieved]]
+        drawn, here = either[rng.integers(len(either), size=len(flat))], flat[:, goals.achieved]
+        return here + (drawn - here) * np.minimum(rng.uniform(0, 2, (len(flat), 1)), 1)
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        """The real environment's own, for hindsight experience replay."""
+        if self.goals is None:
+            raise InputError(
+                "This model has no compute_reward. Give the imagined environment "
+                "compute_reward=env.unwrapped.compute_reward."
+            )
+        return self.goals.compute_reward(achieved_goal, desired_goal, info)
+
+    def render(self, index: int) -> np.ndarray | None:
+        """An environment's first picture as RGB, if its observations have any."""
+        codec = self.model.observation_codec
+        if not isinstance(codec, PictureCodec):
+            return None
+        picture, frame = codec.raw.pictures[0], codec.drawn(self._flat[index, codec.raw.size :])
+        return picture.rgb(frame[: picture.count])
+
+    @property
+    def render_mode(self) -> str | None:
+        return "rgb_array" if self.model.observation_codec.raw.pixels else None
 
     def infos(self) -> dict[str, np.ndarray]:
         """The disturbances `(N, columns)` that will act on the next step, if the model has any."""

@@ -130,8 +130,8 @@ class Density:
     def sample(self, trace: Trace, generator: torch.Generator) -> Tensor:
         """A random change `(E, N, D)`."""
         hidden, (members, rows, size) = self._hidden(trace), trace.mean.shape
-        choice = torch.rand(members, 1, rows, generator=generator).to(hidden.device)
-        noise = torch.randn(members, 1, size, rows, generator=generator).to(hidden.device)
+        choice = torch.rand(members, 1, rows, generator=generator, device=hidden.device)
+        noise = torch.randn(members, 1, size, rows, generator=generator, device=hidden.device)
         if size < _WIDE:
             logits, components = self._all(hidden)
             picked = _pick(logits, choice)

@@ -15,10 +15,13 @@ from worldmodel.common.settings import require_count
 from worldmodel.common.storage import PathLike
 from worldmodel.cores import CoreSettings, RouterCore
 from worldmodel.data.spaces import NO_DISTURBANCES, Codec
+from worldmodel.model.counts import Counts
+from worldmodel.model.goals import Goals
 from worldmodel.model.network import MAX_LAGS, Architecture, Network
 from worldmodel.model.preprocessor import Preprocessor, history_size
 from worldmodel.model.scales import Scales
 from worldmodel.model.starts import Starts
+from worldmodel.model.vision import Encoder, PictureCodec, WrongEncoder
 from worldmodel.reports import json_text
 
 LEVELS = (0.5, 0.8, 0.9)
@@ -52,6 +55,10 @@ class Parts:
     """Of the measured inputs that no policy chooses. The network reads them after the action."""
     calibration: np.ndarray | None = None
     """`(levels, horizons, elements)`: the factors of the intervals' sides. None scales nothing."""
+    counts: Counts | None = None
+    """The steps that were seen, if observations and actions are all categories."""
+    goals: Goals | None = None
+    """A goal environment's own reward. It is code, so it is not stored."""
 
 
 def write_parts(model: Parts, path: PathLike, overwrite: bool) -> None:
@@ -62,7 +69,7 @@ def write_parts(model: Parts, path: PathLike, overwrite: bool) -> None:
         "terminates": model.terminates,
     }
     header = {
-        "observations": model.observation_codec.to_json(),
+        "observations": model.observation_codec.raw.to_json(),
         "actions": model.action_codec.to_json(),
         "disturbances": model.disturbance_codec.to_json(),
         **json.loads(json_text(settings)),  # settings may hold NumPy's numbers
@@ -76,18 +83,29 @@ def write_parts(model: Parts, path: PathLike, overwrite: bool) -> None:
     arrays["backcast"] = model.preprocessor.backcast
     if model.calibration is not None:
         arrays["calibration"] = model.calibration
+    if model.counts is not None:
+        arrays |= {f"counts.{name}": value for name, value in vars(model.counts).items()}
+    if isinstance(codec := model.observation_codec, PictureCodec):
+        arrays |= {f"pictures.{name}": value for name, value in codec.arrays().items()}
     if name := _not_finite(arrays):
         raise InputError(f"The model's {name} is not finite, so it is not saved. Fit it again.")
     storage.write(path, "model", header, arrays, overwrite)
 
 
-def read_parts(path: PathLike) -> Parts:
+def read_parts(path: PathLike, encoder: Encoder | None) -> Parts:
     header, arrays = storage.read(path, "model")
     match header:
         case {"core": {"kind": str(kind)}} if kind not in CoreSettings.kinds:
             raise InputError(f"{path} has the custom core {kind!r}. Import that class, then load.")
+    if ("pictures.degree" in arrays and arrays["pictures.degree"].sum() < 0) != bool(encoder):
+        wanted = (
+            "no encoder of yours. Leave it out" if encoder else "your own encoder. Give it again"
+        )
+        raise InputError(f"{path} was fitted with {wanted}.")
     try:
-        return _assemble(header, arrays)
+        return _assemble(header, arrays, encoder)
+    except WrongEncoder:
+        raise
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         reason = (
             f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
@@ -97,8 +115,10 @@ def read_parts(path: PathLike) -> Parts:
         ) from error
 
 
-def _assemble(header: dict[str, Any], arrays: _Arrays) -> Parts:
+def _assemble(header: dict[str, Any], arrays: _Arrays, encoder: Encoder | None) -> Parts:
     observations, actions = (Codec.from_json(header[key]) for key in ("observations", "actions"))
+    if observations.pixels:
+        observations = PictureCodec.restored(observations, _group(arrays, "pictures."), encoder)
     disturbances = Codec.from_json(header.get("disturbances", NO_DISTURBANCES.to_json()))
     core = CoreSettings.kinds[header["core"]["kind"]](**header["core"]["settings"])
     architecture = Architecture(**header["architecture"])
@@ -131,6 +151,7 @@ def _assemble(header: dict[str, Any], arrays: _Arrays) -> Parts:
         table=header["table"],
         disturbance_codec=disturbances,
         calibration=arrays.get("calibration"),
+        counts=Counts(**found) if (found := _group(arrays, "counts.")) else None,
     )
 
 
@@ -193,7 +214,9 @@ def _require_shapes(arrays: _Arrays, shapes: dict[str, tuple[int, ...]]) -> None
 
 def _require_values(arrays: _Arrays) -> None:
     for name, array in arrays.items():
-        if not name.startswith("network.") and array.dtype.kind != ("b" if name in _FLAGS else "f"):
+        if not name.startswith(("network.", "pictures.")) and array.dtype.kind != (
+            "b" if name in _FLAGS else "f"
+        ):
             raise TypeError(f"{name} has the type {array.dtype}")
     if broken := _not_finite(arrays):
         raise ValueError(f"{broken} is not finite")

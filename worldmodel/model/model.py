@@ -27,6 +27,7 @@ from worldmodel.model.responses import StepResponse, step_response
 from worldmodel.model.rollout import TensorModel
 from worldmodel.model.support import BlindSpot, Support
 from worldmodel.model.trace import Trace
+from worldmodel.model.vision import Encoder, PictureCodec
 
 
 @dataclass(eq=False, repr=False)
@@ -44,6 +45,16 @@ class WorldModel(TensorModel):
     @property
     def action_space(self) -> spaces.Space:
         return self.action_codec.space
+
+    @cached_property
+    def plain(self) -> WorldModel:
+        """This model, with its pictures' encoded columns as observations in place of pictures."""
+        codec = self.observation_codec
+        return (
+            replace(self, observation_codec=codec.plain)
+            if isinstance(codec, PictureCodec)
+            else self
+        )
 
     def to(self, device: Device) -> WorldModel:
         """This model if it is on `device`, such as "cuda", or else a copy there."""
@@ -80,7 +91,7 @@ class WorldModel(TensorModel):
         A model with disturbances needs a row of them for each action. NaN in the context marks a
         missing reading. A forecast that leaves what the data showed gets a `DataWarning`.
         """
-        generator = torch_generator(numpy_generator(seed)) if sample else None
+        generator = torch_generator(numpy_generator(seed), self.device) if sample else None
         context, plan = self._encode(observations, actions, disturbances, missing=True)
         with threads_for(len(context)):
             forecast = self._forecast(context, plan)
@@ -108,7 +119,9 @@ class WorldModel(TensorModel):
         widened where the forecast leaves what the data showed. The first two arguments, and the
         shape of each end, are those of `simulate`.
         """
-        interval = _interval(level, samples, seed)
+        if self.plain is not self:
+            raise InputError("Pictures have no intervals. Draw some with simulate(sample=True).")
+        interval = _interval(level, samples, seed, self.device)
         context, plan = self._encode(observations, actions, disturbances, missing=True)
         with threads_for(len(context) * samples):
             low, high = self._forecast(context, plan).intervals(self.support, *interval)
@@ -139,7 +152,7 @@ class WorldModel(TensorModel):
                 mean, and the mean inputs are held.
         """
         require_count("steps", steps, 1, 100_000)
-        history, interval = None, _interval(level, samples, seed)
+        history, interval = None, _interval(level, samples, seed, self.device)
         if observations is not None:
             taken = 0 if actions is None else actions
             history = context, plan = self._encode(observations, taken, disturbances, missing=True)
@@ -289,13 +302,18 @@ class WorldModel(TensorModel):
         return context, np.concatenate([plan, measured.numpy(force=True)], -1)
 
 
-def _interval(level: float, samples: int, seed: int | None) -> tuple[float, int, torch.Generator]:
+def _interval(
+    level: float, samples: int, seed: int | None, device: torch.device
+) -> tuple[float, int, torch.Generator]:
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, not {level!r}.")
     require_count("samples", samples, 2, 100_000)
-    return level, samples, torch_generator(numpy_generator(seed))
+    return level, samples, torch_generator(numpy_generator(seed), device)
 
 
-def load(path: PathLike, device: Device = "cpu") -> WorldModel:
-    """Open the model saved in the folder `path`. No stored code runs, and no name is imported."""
-    return WorldModel(**vars(read_parts(path))).to(device)
+def load(path: PathLike, device: Device = "cpu", encoder: Encoder | None = None) -> WorldModel:
+    """Open the model saved in the folder `path`. No stored code runs, and no name is imported.
+
+    A model that was fitted with your own `encoder` for pictures needs it again.
+    """
+    return WorldModel(**vars(read_parts(path, encoder))).to(device)

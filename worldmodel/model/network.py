@@ -330,6 +330,10 @@ class Dynamics:
         # Without feedback, a sample must not change the next one's spread.
         return Density(network.density, network.whitening * network.feedback)
 
+    def sample(self, trace: Trace, generator: torch.Generator) -> Tensor:
+        """A random change `(E, N, D)` for each member."""
+        return self.density.sample(trace, generator)
+
     def outcome(self, trace: Trace, change: Tensor) -> Outcome:
         """The reward and the termination of steps that made `change`."""
         features, memory = trace.features, trace.latent[..., : self._core_width]

@@ -17,6 +17,7 @@ from worldmodel.common.randomness import numpy_generator, torch_generator
 from worldmodel.common.settings import require_count
 from worldmodel.data.spaces import Codec
 from worldmodel.model.circles import OnCircles, find_circles
+from worldmodel.model.counts import Counted
 from worldmodel.model.files import Parts
 from worldmodel.model.latents import latent as latent_of
 from worldmodel.model.network import Dynamics, Network, State, Step
@@ -196,7 +197,7 @@ class TensorModel(Parts):
         measured = self._flat(self.disturbance_codec, disturbances, (batch, steps)).float()
 
         dynamics, units, size = self.dynamics(), self.units, self.network.size
-        generator = torch_generator(numpy_generator(seed)) if sample else None
+        generator = torch_generator(numpy_generator(seed), self.device) if sample else None
         propagation = self.propagation(dynamics, generator, None if split else batch)
         state, done, taken = state.dealt() if split else state, [], []
         with threads_for(batch):
@@ -221,6 +222,9 @@ class TensorModel(Parts):
 
     def dynamics(self) -> Dynamics:
         """The equations that every free run follows. No gradient reaches the weights."""
+        if self.counts is not None:
+            codecs = self.observation_codec, self.action_codec
+            return Counted(self._frozen, self.preprocessor.scales, self.counts, *codecs)
         if len(self._circles):
             return OnCircles(self._frozen, self.preprocessor.scales, self._circles)
         return Dynamics(self._frozen)
@@ -238,7 +242,7 @@ class TensorModel(Parts):
         if shared is None:
             return Propagation(sampler)
         members = self.network.members
-        offset = int(torch.randint(members, (), generator=generator))
+        offset = int(torch.randint(members, (), generator=generator, device=self.device))
         return Propagation(sampler, (torch.arange(shared, device=self.device) + offset) % members)
 
     def warm(self, dynamics: Dynamics, observations: Any, inputs: Any) -> State:

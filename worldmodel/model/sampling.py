@@ -23,7 +23,7 @@ class Sampler:
     ) -> None:
         self._generator = generator
         scales, self._device = preprocessor.scales, preprocessor.device
-        self._density, self._one_hot = dynamics.density, one_hot
+        self._dynamics, self._one_hot = dynamics, one_hot
         self._size = len(scales.centre)
         self._discrete = preprocessor.floats(scales.discrete) > 0 if scales.discrete.any() else None
         # Whole numbers are counted from near their centre, since float32 can't hold large ones.
@@ -37,7 +37,7 @@ class Sampler:
 
     def __call__(self, trace: Trace) -> Tensor:
         """A random change `(E, N, D)` for each member."""
-        change = self._density.sample(trace, self._generator)
+        change = self._dynamics.sample(trace, self._generator)
         if self._discrete is None:
             return change
         before = torch.addcmul(self._centre, trace.features[..., : self._size], self._spread)

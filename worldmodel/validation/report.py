@@ -1,6 +1,6 @@
 """The stability report: its settings, its figures and its page."""
 
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Annotated
 
 import numpy as np
@@ -13,6 +13,7 @@ from worldmodel.reports import Banner, Block, Section, Table, Text, Tile, Tiles,
 from worldmodel.reports.blocks import Tone
 from worldmodel.validation import plots
 from worldmodel.validation.accuracy import EARLY, Accuracy
+from worldmodel.validation.film import Film
 from worldmodel.validation.free_runs import COLLAPSE, FreeRuns
 from worldmodel.validation.modes import ModeUse
 from worldmodel.validation.outcomes import Outcomes
@@ -63,8 +64,12 @@ class StabilityReport(Document):
     """For each kind of perturbation, the "worst" and the "median" `δₙ/δ₀` from n = 0."""
     mode_use: ModeUse | None
     certificate: Certificate
+    film: Film | None
+    """None unless the observations have pictures."""
+    strips: InitVar[Section | None]
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, strips: Section | None) -> None:
+        self._strips = [strips] if strips else []
         self.figures = self._accuracy_figures() | self._run_figures() | self._growth_figures()
         self.figures |= self._mode_figures()
 
@@ -82,6 +87,7 @@ class StabilityReport(Document):
         blocks: list[Block] = [
             Banner(verdict.headline, [*verdict.reasons, proved.summary], _TONES[verdict.level]),
             self._tiles(),
+            *self._strips,
             Section("Error against horizon", self._accuracy_blocks()),
             *self._response_section(),
             Section("Free runs", self._run_blocks()),

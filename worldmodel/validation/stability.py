@@ -15,12 +15,14 @@ from worldmodel.common.settings import require_choice
 from worldmodel.cores import RouterCore
 from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.dataset import Dataset
+from worldmodel.fitting.pictures import encoded
 from worldmodel.fitting.warm_start import recalled, shared_steps
 from worldmodel.model.model import WorldModel
 from worldmodel.model.support import freedom
 from worldmodel.validation.accuracy import measure_accuracy
 from worldmodel.validation.baseline import linear_forecast
 from worldmodel.validation.excitation import Excitation
+from worldmodel.validation.film import measure_film
 from worldmodel.validation.free_runs import measure_free_runs
 from worldmodel.validation.lyapunov import closed_loop_growth, lyapunov_exponent
 from worldmodel.validation.modes import ModeUse, measure_mode_use
@@ -68,7 +70,8 @@ def stability(
     require_choice("effort", effort, EFFORTS)
     chosen, rng = StabilitySettings.of(asdict(EFFORTS[effort]) | settings), numpy_generator(seed)
     _require_match(model, rollouts)
-    model = model.to("cpu")
+    seeing, rollouts = model.to("cpu"), encoded(rollouts, model.observation_codec)
+    model = seeing.plain
     proved, scales, generator = model.certificate(), model.preprocessor.scales, torch_generator(rng)
 
     sample = recalled(model)
@@ -113,8 +116,10 @@ def stability(
     )
     stepped = [*model.action_codec.names, *model.disturbance_codec.names][:_RESPONSES]
     lasting = int(np.clip(evidence.usual_length, 10, min(chosen.horizon, 300)))
+    film, strips = (None, None) if model is seeing else measure_film(seeing, dataset, windows)
+    others = [film.finding()] if film else []
     return StabilityReport(
-        verdict=judge(accuracy, names, outcomes, runs, evidence, chosen.tolerance),
+        verdict=judge(accuracy, names, outcomes, runs, evidence, chosen.tolerance, others),
         settings=chosen,
         evidence=evidence,
         columns=names,
@@ -128,6 +133,8 @@ def stability(
         growth={name: _worst_and_median(ratios) for name, ratios in growth.items()},
         mode_use=_mode_use(model, dataset, points, steps[real]),
         certificate=proved,
+        film=film,
+        strips=strips,
     )
 
 

@@ -1,6 +1,6 @@
 """The plain conclusion that a stability report opens with. The worst finding sets its level."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,8 +63,9 @@ def judge(
     runs: FreeRuns,
     evidence: Evidence,
     tolerance: float,
+    others: Sequence[Finding] = (),
 ) -> Verdict:
-    """Weigh the measurements."""
+    """Weigh the measurements, and any `others` that were judged already."""
     errors, spots, reach = accuracy.errors["model"], evidence.blind_spots, len(accuracy.model)
     # The worst of many columns falls this far short by chance alone.
     chance = np.sqrt(
@@ -79,6 +80,7 @@ def judge(
         _interval_finding(accuracy, columns, trusted, narrow),
         *_outcome_findings(outcomes, tolerance),
         *(("caution", text) for text in accuracy.departures),
+        *others,
     ]
     wrong = any(level == "fail" for level, _ in findings)
     findings += _run_findings(runs, evidence)

@@ -19,7 +19,14 @@ from worldmodel.common import (
     require_ensemble,
     threads_for,
 )
-from worldmodel.imagine import Belief, RewardFunction, Tracker, batch_axes, users_rewards
+from worldmodel.imagine import (
+    Belief,
+    RewardFunction,
+    Tracker,
+    batch_axes,
+    require_reward_function,
+    users_rewards,
+)
 from worldmodel_agents.sb3.adapter import Adapted
 from worldmodel_agents.sb3.agent import Agent
 
@@ -62,6 +69,7 @@ class Planner(Settings):
     """A run in this model. Its policy makes a first guess, and its critic values what follows."""
 
     def __post_init__(self) -> None:
+        require_reward_function(self.reward)
         super().__post_init__()
         require_count("interval", self.interval, 1, self.horizon)
         self._agent: Agent | None = getattr(self.guide, "agent", self.guide)
@@ -71,7 +79,7 @@ class Planner(Settings):
             raise InputError("A guide with memory needs its own model. Plan with run.model.")
         if not self.model.action_codec.size:
             raise InputError("There are no actions to plan. Fit on data that has actions.")
-        if self.reward is None and not self.model.has_rewards:
+        if self.reward is None and not (self.model.has_rewards or self.curiosity):
             raise InputError("The model knows no rewards. Give reward=function.")
         if self.penalty or self.curiosity:
             require_ensemble(self.model.network.members)
@@ -191,7 +199,10 @@ class Planner(Settings):
         """The expected return `(N,)` of each plan `(N, H, A)`, along the ensemble's mean."""
         model, actions, agent = self.model, self._actions(plans), self._agent
         future = self._rollout(state, torch.from_numpy(actions), forecast)
-        if self.reward is None:
+        if self.reward is None and model.goals is not None:
+            arrivals = _array(future.observations.flatten(0, 1))
+            rewards = model.goals.rewards(arrivals).reshape(len(plans), -1)
+        elif self.reward is None:
             rewards = _array(future.rewards)
         else:
             now = model.units.denormalise(state.history[0, :, None, : model.network.size])

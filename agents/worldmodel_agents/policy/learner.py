@@ -1,8 +1,10 @@
 """An agent's training in imagination."""
 
 import inspect
+import warnings
 
 import numpy as np
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import ConstantSchedule
@@ -17,7 +19,9 @@ from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.scaling import ScaledRewards
 from worldmodel_agents.settings import Learning
 
-_SAMPLE = False
+_SAMPLE = True
+_COOLING = 0.3
+"""The learning rate falls over this last share of a run."""
 _LEAST_ON_POLICY = 64
 """An on-policy algorithm learns values from whole episodes, so it needs them this long."""
 
@@ -52,6 +56,12 @@ def learn(
     imagined.seed(int(rng.integers(2**31)))
     algorithm.action_space.seed(int(rng.integers(2**31)))
     algorithm.set_env(ScaledRewards(adapt(imagined), scale))
+    if isinstance(buffer := getattr(algorithm, "replay_buffer", None), HerReplayBuffer):
+        # It samples whole episodes only, and the last environment's were left unfinished.
+        buffer.env, ended = algorithm.env, algorithm.n_envs * (imagined.simulator.horizon + 1)
+        algorithm.learning_starts = max(algorithm.learning_starts, ended)  # type: ignore[attr-defined]
+        with warnings.catch_warnings(action="ignore"):
+            buffer.truncate_last_trajectory()
     if isinstance(algorithm, OffPolicyAlgorithm) and real is not None:
         count = round(learning.real_share * steps)
         add_real(algorithm, agent.adapter, agent.memory, real, scale, count, rng)
@@ -65,7 +75,7 @@ def learn(
     extra = {name: value for name, value in wanted.items() if name in known}
     schedule = algorithm.lr_schedule
     try:
-        algorithm.lr_schedule = ConstantSchedule(schedule(remaining))
+        algorithm.lr_schedule = ConstantSchedule(schedule(min(remaining / _COOLING, 1)))
         algorithm.learn(steps, callbacks, log_interval=None, **extra)  # type: ignore[arg-type]
     finally:
         algorithm.lr_schedule = schedule

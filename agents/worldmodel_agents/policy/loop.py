@@ -11,19 +11,21 @@ from torch import Tensor
 from worldmodel import Rollouts, WorldModel
 from worldmodel.cores import core_settings
 from worldmodel.data.collecting import Collector
-from worldmodel.fitting import Memory, OnlineFit, choose_memory
+from worldmodel.fitting import Memory, OnlineFit, choose_memory, encoded
 from worldmodel.imagine import Tracker
+from worldmodel.model import Goals
 from worldmodel_agents.control.planner import Planner
 from worldmodel_agents.episodes import episode_returns
 from worldmodel_agents.evaluation import STEP_CAP, evaluate_imagined, time_limit
 from worldmodel_agents.policy.diagnosis import is_aimless
-from worldmodel_agents.policy.exploration import Noisy, curious
+from worldmodel_agents.policy.exploration import Noisy, Optimist, curious
 from worldmodel_agents.policy.guard import Guard
 from worldmodel_agents.policy.learner import imagined_env, learn, reach
 from worldmodel_agents.policy.model_error import model_error
 from worldmodel_agents.policy.replay import rescale_replay
 from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.isolation import isolated
+from worldmodel_agents.sb3.value_iteration import ValueIteration
 from worldmodel_agents.scaling import RewardScale, standardise
 from worldmodel_agents.schedule import total_work
 from worldmodel_agents.settings import Learning
@@ -35,6 +37,9 @@ _LAST_ROUND = 2
 _CATCH_UP = 300
 _FEW_STEPS = 200
 """A linear start from fewer steps than this extrapolates too badly to be kept."""
+_SEEING = 6
+"""The encoder of pictures is settled within one over this of the budget."""
+_FRAMES = 3
 _MOMENTUM = 0.2
 """Scales move this share of the way to the data's in a round, so that no network sees a jump."""
 _EVALUATIONS, _EPISODES = 4, 16
@@ -80,6 +85,12 @@ class Loop:
             self.collector.run(self.ends[number] - known, policy)
         state.rollouts = rollouts = self.collector.rollouts()
         record = self._real_figures(rollouts, known)
+        doubled = known.bit_length() < rollouts.steps.bit_length()
+        if rollouts.frames is not None and doubled and _SEEING * known <= self.ends[-1]:
+            state.model = state.agent = None  # the encoder is fitted anew, and all rests on it
+        rollouts = encoded(
+            rollouts, state.model and state.model.observation_codec, learning.encoder
+        )
         pace, length = (
             self.work / self.ends[-1],
             self.episode_length(),
@@ -90,12 +101,12 @@ class Loop:
             if state.model is not None:
                 record |= model_error(state.model, rollouts, known)._asdict()
             # The data has doubled. Late in a run, there would be no time to learn anew.
-            if known.bit_length() < rollouts.steps.bit_length() and 2 * known <= self.ends[-1]:
+            if doubled and 2 * known <= self.ends[-1]:
                 self._choose_memory(state, rollouts, afresh=known < _FEW_STEPS)
             model = self._refit(state, rollouts, math.ceil(_MODEL_UPDATES * work), rng)
             agent = self._agent(state, model, length)
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
-            if agent.scale or last or not self._explores(rollouts):
+            if agent.scale or last or not self._explores(rollouts, model):
                 imagination = learning.imagination(horizon, rewards=rollouts.flat_rewards)
                 # A new policy makes up for the rounds that it missed.
                 missed = 0 if agent.scale else min(known * pace, _CATCH_UP)
@@ -146,6 +157,7 @@ class Loop:
                 "returns": episode_returns(rollouts)[whole].tolist(),
             },
             "settings": self.learning.describe(state.agent)
+            | ({"reward": "the environment's compute_reward"} if Goals.of(rollouts) else {})
             | {"real_steps": self.ends[-1], "seed": self.seed, "rounds": len(self.ends)},
         }
 
@@ -158,17 +170,19 @@ class Loop:
             figures["real_return"] = float(episode_returns(rollouts)[ended].mean())
         return figures
 
-    def _explores(self, rollouts: Rollouts) -> bool:
+    def _explores(self, rollouts: Rollouts, model: WorldModel) -> bool:
         """Whether there is too little to aim for yet."""
-        return rollouts.steps < min(self.learning.explore, self.ends[-1] / 2) or is_aimless(
-            rollouts
-        )
+        early = rollouts.steps < min(self.learning.explore, self.ends[-1] / 2)
+        return early or (model.goals is None and is_aimless(rollouts))
 
     def _collecting(self, state: RunState, seed: int) -> Any:
         """What takes the next real steps. None explores at random."""
         model, agent, learning = state.model, state.agent, self.learning
         if model is None or agent is None:
             return None
+        counts = model.counts
+        if counts and isinstance(agent.algorithm, ValueIteration) and learning.curiosity:
+            return Optimist(model, counts, agent.gamma, seed)
         if agent.scale is None:
             return (
                 curious(model, seed) if learning.curiosity and model.network.members > 1 else None
@@ -180,6 +194,8 @@ class Loop:
     def _choose_memory(self, state: RunState, rollouts: Rollouts, afresh: bool) -> None:
         """Ask the data. A core that must now carry more than its lags do has to begin afresh."""
         lags, steps, _ = choose_memory(rollouts)
+        if rollouts.frames is not None:  # no frame shows a speed
+            lags, steps = max(lags, _FRAMES), max(steps, _FRAMES)
         if afresh or (steps > lags and state.memory[1] <= state.memory[0]):
             state.model = None
         state.memory = (lags, steps) if steps else (0, 0)
@@ -199,8 +215,9 @@ class Loop:
     def _agent(self, state: RunState, model: WorldModel, length: int) -> Agent:
         """The agent so far, now on this model. It begins afresh if its need for memory changes."""
         learning, agent = self.learning, state.agent
-        memory = state.memory[1] > 0 if learning.memory is None else learning.memory
-        if agent is None or agent.scale is None or memory != (agent.memory is not None):
+        memory = learning.remembers(model, state.memory[1] > 0)
+        shape = agent and agent.scale and (type(agent.algorithm), agent.memory is not None)
+        if agent is None or shape != (learning.kind(model, memory), memory):
             state.agent = learning.agent(model, learning.discount(length), memory, self.work)
         else:
             state.agent = replace(agent, memory=agent.memory and Tracker(model))

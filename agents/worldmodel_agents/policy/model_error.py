@@ -7,9 +7,9 @@ import torch
 
 from worldmodel import Rollouts, WorldModel
 
-SHORTEST, LONGEST = 3, 32
+SHORTEST, LONGEST = 6, 32
 _WINDOWS, _CONTEXT = 250, 4
-_TOLERANCE = 0.3
+_TOLERANCE = 0.1
 """The error, in standard deviations of the data, at which a prediction has gone astray."""
 
 

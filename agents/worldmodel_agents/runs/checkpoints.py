@@ -9,6 +9,7 @@ import numpy as np
 from worldmodel import Rollouts, WorldModel, load
 from worldmodel.common import storage
 from worldmodel.data.collecting import DeadEnd
+from worldmodel.model import Goals
 from worldmodel_agents.policy.loop import Loop, RunState
 from worldmodel_agents.runs import trees
 from worldmodel_agents.runs.resuming import RunCollector
@@ -69,7 +70,8 @@ def restore(folder: Path, loop: Loop, collector: RunCollector) -> tuple[RunState
             case "rollouts":
                 value = collector.rollouts()
             case "model":
-                value = load(path / name).to(loop.learning.device)
+                value = load(path / name, loop.learning.device, loop.learning.encoder)
+                value.goals = Goals.of(collector.rollouts())
             case "agent":  # it comes last, since its shape follows from the other fields
                 captured, value = value, loop.untrained(state)
                 algorithm_state.restore(value.algorithm, captured)

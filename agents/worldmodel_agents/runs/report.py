@@ -47,7 +47,7 @@ def write_report(run: Result, path: Path) -> None:
     blocks: list[Block] = [_headline(run), Section("Return", _returns(run))]
     if "rounds" in metrics:
         blocks.append(Section("Learning", _learning(metrics["rounds"])))
-    if data := run.held_out or run.rollouts:
+    if (data := run.held_out or run.rollouts) and data.frames is None:
         with suppress(InputError):  # the stability section then says why
             blocks.append(
                 Section(

@@ -9,7 +9,7 @@ import numpy as np
 from worldmodel.common import Generators, warn
 from worldmodel.data.collecting import Collector, Journal
 
-_OUTCOME = ("observation", "reward", "terminated", "ended")
+_OUTCOME = ("observation", "frames", "reward", "terminated", "ended")
 _DIVERGED = (
     "the environment did not repeat its unfinished episode from the same seed, so the run goes on "
     "in a new one; all steps are kept, but the result will differ from an uninterrupted run's"
@@ -63,7 +63,8 @@ class RunCollector(Collector):
         """Show the policy the stored steps, so that it remembers and draws what it did then."""
         rows = self._journal.rows
         for before in np.flatnonzero(rows["is_step"])[known : self._wanted] - 1:
-            self._actor(self._member(rows["observation"][before]), ~rows["is_step"][[before]])
+            row = np.r_[rows["observation"][before], rows["frames"][before]]
+            self._actor(self.observation_codec.member(row), ~rows["is_step"][[before]])
 
     def _repeat_last_episode(self, report: Callable[[int, bool], None]) -> None:
         """An action is sent again only after exactly the history in which it was chosen."""
@@ -98,16 +99,11 @@ class RunCollector(Collector):
         self._generators = Generators(seed)
         with self._generators.lent():
             packed = super()._open(seed)
-        self._observation = self._member(packed[0])
+        self._observation = self.observation_codec.member(packed[0])  # as a resumed run sees it
         return packed
 
     def _send(self, action: np.ndarray) -> tuple[Any, ...]:
         with self._generators.lent():
             step = super()._send(action)
-        self._observation = self._member(step[0])
+        self._observation = self.observation_codec.member(step[0])
         return step
-
-    def _member(self, packed: np.ndarray) -> Any:
-        """An observation as it is stored, so that the policy sees the same whether live or not."""
-        codec = self.observation_codec
-        return codec.unpack(packed.astype(codec.dtype), clip=False)

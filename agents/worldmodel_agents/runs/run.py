@@ -16,6 +16,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from worldmodel import InputError, Rollouts, load
 from worldmodel.common import storage
 from worldmodel.data.collecting import EnvLike
+from worldmodel.model import Encoder
 from worldmodel.reports import json_text, write_text
 from worldmodel_agents.control.policy_controller import PolicyController
 from worldmodel_agents.control.tracking import Tracking
@@ -126,11 +127,12 @@ def load_run(
     path: storage.PathLike,
     algo: type[BaseAlgorithm] | None = None,
     algo_kwargs: dict[str, Any] | None = None,
+    encoder: Encoder | None = None,
 ) -> Run:
     """Open a run's folder. The policy comes from its weights and settings: nothing is unpickled.
 
     Only classes of torch and SB3 are looked up by name. If the run used classes of your own, give
-    `algo` or `algo_kwargs` again. The policy is for acting, and has no optimiser state.
+    `algo`, `algo_kwargs` or `encoder` again. The policy is for acting: it has no optimiser state.
     """
     folder = Path(path)
     if not storage.holds(folder / "weights", "policy"):
@@ -139,14 +141,14 @@ def load_run(
             "if the run was stopped, go on with resume=True."
         )
     header, weights = storage.read(folder / "weights", "policy")
-    model, own = load(folder / "model"), algo_kwargs or {}
+    model, own = load(folder / "model", encoder=encoder), algo_kwargs or {}
     misfit = f"The weights in {path} don't fit this policy. Give the run's algo and algo_kwargs."
     try:
         settings = header["settings"]
         stored = {
             k: v for k, v in settings["algo_kwargs"].items() if k in _SHAPING and k not in own
         }
-        shape = float(settings["gamma"]), bool(settings["memory"])
+        shape = float(settings["gamma"]), bool(settings["memory"]), 0, "relative_goals" in settings
         scale, kept = (
             settings.get("reward_scale"),
             {k: settings.get(k) for k in ("limits", "rates")},

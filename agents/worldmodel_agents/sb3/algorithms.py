@@ -13,6 +13,7 @@ from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -85,6 +86,9 @@ _RECIPES = {
     "TQC": Recipe(64, 160, _SOFT | {"top_quantiles_to_drop_per_net": 1}, {"n_quantiles": 11}),
     "CrossQ": Recipe(64, 200, _SOFT | {"learning_rate": _falling(2e-3)}),
     "DQN": Recipe(64, 320, _GREEDY),
+    "ValueIteration": Recipe(
+        1, 1, {"buffer_size": 1}, {"net_arch": [], "features_extractor_class": FlattenExtractor}
+    ),
     "QRDQN": Recipe(64, 320, _GREEDY, {"n_quantiles": 11}),
     "OffPolicyAlgorithm": Recipe(64, 200, _REPLAY | {"learning_rate": _falling(3e-3)}),
     "A2C": Recipe(128, 1200, _ON_POLICY | {"n_steps": 8}),
@@ -126,17 +130,20 @@ def build(
     device: str | torch.device,
     work: float,
     own: dict[str, Any],
+    relative: bool,
 ) -> BaseAlgorithm:
     """An untrained algorithm, with the user's `own` arguments on top. It has no environment yet.
 
     `work` is that of the whole run. The replay buffer holds a part of it, since older steps come
-    from worse models.
+    from worse models. `relative` is that of `Standardise`.
     """
     arguments: dict[str, Any] = _defaults(kind, adapter, gamma, work) | {"device": device} | own
     stand_in = DummyVecEnv([lambda: _Spaces(adapter)] * num_envs)
     try:
         policy = kind.policy_aliases.get(arguments["policy"], arguments["policy"])
-        arguments["policy_kwargs"] = _network(kind, policy, own.get("policy_kwargs") or {})
+        arguments["policy_kwargs"] = _network(
+            kind, policy, own.get("policy_kwargs") or {}, relative
+        )
         algorithm = kind(env=stand_in, **arguments)
     except (AssertionError, TypeError, ValueError) as error:
         if "as action spaces" in str(error):
@@ -164,13 +171,14 @@ def _defaults(
     kind: type[BaseAlgorithm], adapter: Adapter, gamma: float, work: float
 ) -> dict[str, Any]:
     kept = int(np.clip(work * recipe(kind).steps / 5, 10_000, 60_000))
-    defaults = _accepted(kind, recipe(kind).arguments | {"gamma": gamma, "buffer_size": kept})
+    defaults = _accepted(kind, {"gamma": gamma, "buffer_size": kept} | recipe(kind).arguments)
     if issubclass(kind, LookaheadSAC):
         pace = np.clip(np.sqrt(_BRIEF_WORK / max(work, 1)), 0.35, 1).item()
         defaults |= {
             "learning_rate": _falling(0.01 * pace),
             "tau": 0.2 * pace,
             "actor_rate": 1.5 * pace,
+            "batch_size": 256 if pace > 0.5 else 512,
         }
     if issubclass(kind, TD3) and (shape := adapter.action_space.shape):
         defaults["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, 0.3))
@@ -179,8 +187,12 @@ def _defaults(
     return defaults | {"policy": next(iter(names), f"{stem}Policy")}
 
 
-def _network(kind: type[BaseAlgorithm], policy: Any, own: dict[str, Any]) -> dict[str, Any]:
+def _network(
+    kind: type[BaseAlgorithm], policy: Any, own: dict[str, Any], relative: bool
+) -> dict[str, Any]:
     usual = {"net_arch": [64, 64], "features_extractor_class": Standardise} | recipe(kind).network
+    if relative and "features_extractor_class" not in own:
+        usual["features_extractor_kwargs"] = {"relative": True}
     if issubclass(kind, LookaheadSAC):
         del usual["net_arch"]
     return (_accepted(policy, usual) if isinstance(policy, type) else usual) | own

@@ -19,8 +19,8 @@ from worldmodel_agents.sb3.policies import LookaheadPolicy
 _ENTROPY_RATE = 0.01
 _PESSIMISM = 0.5
 """Targets lie this share of the way from the critics' mean to the least of them."""
-_DETACH = 1
-_SHALLOW = 0.5
+_DETACH = 0
+_SHALLOW = 0.0
 """The weight of the return in which the critics take over early."""
 
 

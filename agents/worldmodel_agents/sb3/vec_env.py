@@ -24,12 +24,14 @@ class ImaginedVecEnv(VecEnv):
     share their attributes too.
     """
 
-    render_mode = None
+    render_mode: str | None = None
     adapted = False
     """Whether `adapt` translates the actions that arrive here."""
 
     def __init__(self, model: WorldModel, num_envs: int, **settings: Any) -> None:
-        self._open(Simulator(model, num_envs, Imagination.of(settings)))
+        simulator = Simulator(model, num_envs, Imagination.of(settings))
+        self.render_mode, self.compute_reward = simulator.render_mode, simulator.compute_reward
+        self._open(simulator)
 
     def _open(self, simulator: Any) -> None:
         self.simulator: Simulator = simulator
@@ -73,6 +75,9 @@ class ImaginedVecEnv(VecEnv):
             self.simulator.reset(dones)
         self._add_infos(infos)
         return self._observations(), rewards.astype(np.float32), dones, infos
+
+    def get_images(self) -> list[np.ndarray | None]:
+        return list(map(self.simulator.render, range(self.num_envs)))
 
     def close(self) -> None:
         pass

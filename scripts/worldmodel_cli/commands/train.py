@@ -55,6 +55,8 @@ class Train:
             )
         steps, seconds = run.metrics["real_steps"], run.metrics["seconds"]
         print(f"Trained {type(run.policy).__name__} from {steps:,} real steps in {seconds:.0f} s.")
+        if reward := run.metrics["settings"].get("reward"):
+            print(f"Imagined rewards came from {reward}.")
         print_returns(run.evaluation, run.imagined)
         print_verdict(run)
         print(f"Saved in {out}. Open {out / 'report.html'} to see it at work.")

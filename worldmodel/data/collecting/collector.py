@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,7 @@ class Collector:
         except InputError:
             self.close()
             raise
+        self._compute_reward = getattr(self.env.unwrapped, "compute_reward", None)
         self._journal = Journal(self.observation_codec, self.action_codec)
         self.reseed(seed)
         self._wanted = 0
@@ -135,7 +137,8 @@ class Collector:
 
     def prepare(self, steps: int, policy: Any) -> None:
         """Check the arguments of a `run`, and take no step."""
-        most = MAX_VALUES // (self.observation_codec.size + self.action_codec.size) - self.steps
+        codec = self.observation_codec
+        most = MAX_VALUES // (codec.size + codec.pixels + self.action_codec.size) - self.steps
         if not isinstance(steps, int | np.integer) or not 1 <= steps <= most:
             raise InputError(f"steps is {steps!r}; give a whole number from 1 to {most:,}")
         if policy is None:
@@ -166,7 +169,7 @@ class Collector:
 
     def rollouts(self) -> Rollouts:
         """Everything so far, the episode in progress included."""
-        return self._journal.rollouts(self.steps)
+        return replace(self._journal.rollouts(self.steps), compute_reward=self._compute_reward)
 
     def ended(self) -> np.ndarray:
         """Whether the environment itself ended each episode of `rollouts()`."""
@@ -196,7 +199,7 @@ class Collector:
     def _open(self, seed: int | None) -> np.ndarray:
         """Reset the environment, and give its packed observations `(lanes, elements)`."""
         self._observation, _ = self.env.reset(seed=seed)
-        packed = self.observation_codec.pack(self._observation, 1 if self._lanes else 0)
+        packed = self.observation_codec.row(self._observation, 1 if self._lanes else 0)
         self._starts = np.ones(self._lanes or 1, bool)
         self._ended, self._running = ~self._starts, True
         return np.atleast_2d(packed)
@@ -217,7 +220,7 @@ class Collector:
         self._observation, reward, terminated, truncated, info = self.env.step(
             self.action_codec.unpack(action)
         )
-        packed = self.observation_codec.pack(self._observation, 0)
+        packed = self.observation_codec.row(self._observation, 0)
         if not (isinstance(reward, float | int) and math.isfinite(reward)):
             reward = _rewards(reward, 1)
         mode = info.get("mode")
@@ -226,7 +229,7 @@ class Collector:
         return packed, action, reward, terminated, not self._running, mode
 
     def _step_vector(self) -> None:
-        actions, pack = self._choose(), self.observation_codec.pack
+        actions, pack = self._choose(), self.observation_codec.row
         self._observation, rewards, terminated, truncated, info = self.env.step(
             self.action_codec.unpack(actions)
         )

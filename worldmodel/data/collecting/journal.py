@@ -9,6 +9,8 @@ from worldmodel.data.spaces import Codec
 from worldmodel.data.step_log import StepLog
 from worldmodel.data.step_rows import check_order, from_rows, row_type
 
+_STEP = "action", "reward", "terminated", "ended", "mode"
+
 
 class Journal:
     """One row for each observation received, with the step that led to it, if any."""
@@ -33,20 +35,23 @@ class Journal:
         return self._counts[2]
 
     def begin(self, observations: np.ndarray) -> np.ndarray:
-        """Start an episode at each of the packed `(N, elements)`, and give their numbers."""
+        """Start an episode at each of the codec's rows `(N, ·)`, and give their numbers."""
         count = len(observations)
         new, numbers = self._reserve(count), np.arange(self.episodes, self.episodes + count)
-        new["episode"], new["is_step"], new["observation"] = numbers, False, observations
+        new["episode"], new["is_step"] = numbers, False
+        self._put(new, observations)
         self._commit(new, 0)
         return numbers
 
-    def add(self, count: int, episode: Any, *step: Any) -> None:
-        """Add `count` steps, from the fields that follow `is_step`.
+    def add(self, count: int, episode: Any, observations: np.ndarray, *step: Any) -> None:
+        """Add `count` steps, with the fields from `action` to `mode`.
 
         Each argument has a leading axis of that length, or is shared.
         """
         new = self._reserve(count)
-        for name, value in zip(self.dtype.names or (), (episode, True, *step), strict=True):
+        new["episode"], new["is_step"] = episode, True
+        self._put(new, observations)
+        for name, value in zip(_STEP, step, strict=True):
             new[name] = value
         self._commit(new, count)
 
@@ -64,6 +69,10 @@ class Journal:
     def ended(self, steps: int) -> np.ndarray:
         """Whether the environment itself ended each episode of `rollouts(steps)`."""
         return from_rows(self.rows, steps, *self._codecs)[1]
+
+    def _put(self, new: np.ndarray, observations: np.ndarray) -> None:
+        count = len(self._codecs[0].elements)
+        new["observation"], new["frames"] = observations[..., :count], observations[..., count:]
 
     def _commit(self, new: np.ndarray, taken: int) -> None:
         rows, episodes, steps = self._counts

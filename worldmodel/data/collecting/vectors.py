@@ -57,7 +57,7 @@ class FinalObservations:
         """Whether to distrust these packed final observations, given the resets' that followed."""
         codec, seen = self._codec, set()
         for pair in zip(finals, firsts, strict=True):
-            final, first = (codec.unpack(row.astype(codec.dtype), clip=False) for row in pair)
+            final, first = map(codec.member, pair)
             for path, equal in _mutable_parts(final, first, ()):
                 seen.add(path)
                 if not equal:

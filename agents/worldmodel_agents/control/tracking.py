@@ -80,7 +80,7 @@ class Tracking:
         gathered = recall.integral + (5 * error).tanh() / self.plant.horizon
         integral, repeated = gathered.clamp(-_WINDUP, _WINDUP), signals.repeat(1, len(_PACES))
         parts = (
-            (5 * error).asinh(),
+            (5 * error).float().asinh().to(error),
             integral,
             (setpoint - centre[self._tracked]) / spread[self._tracked],
             (signals - centre) / spread,

@@ -56,7 +56,6 @@ def _parts(algorithm: BaseAlgorithm) -> list[Any]:
 
 def _is_state(part: Any, value: Any) -> bool:
     if isinstance(part, BaseBuffer) and isinstance(value, dict | np.ndarray):
-        return isinstance(value, np.ndarray) or all(
-            isinstance(v, np.ndarray) for v in value.values()
-        )
+        arrays = value.values() if isinstance(value, dict) else [value]
+        return all(isinstance(v, np.ndarray) and v.dtype != object for v in arrays)
     return isinstance(value, int | float | np.number | Tensor)

@@ -7,7 +7,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark-extra
+.PHONY: demo test lint docs benchmark-extra
 
 # With no --out, each run takes a new folder under runs/.
 demo: $(VENV)/.installed
@@ -21,6 +21,9 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/lint-imports"
 	"$(BIN)/mypy"
+
+docs: $(VENV)/.installed-dev
+	"$(BIN)/mkdocs" build
 
 # box2d-py is compiled with swig, whose launcher can't run in pip's isolated build environment.
 benchmark-extra: $(VENV)/.installed

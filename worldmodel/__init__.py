@@ -1,4 +1,4 @@
-"""Fast learned simulators with a provably bounded recurrent core."""
+"""Learned simulators that measure how far they can be trusted."""
 
 from worldmodel.common.errors import InputError
 from worldmodel.common.notices import DataWarning

@@ -110,12 +110,12 @@ def _on_data(
 ) -> Run:
     learning.agent(data, 0.0)  # so that wrong arguments are refused ahead of the fit
     if isinstance(data, WorldModel):
-        model, rollouts, held_out = data.to(learning.device), None, None
+        model, rollouts, held_out, real = data.to(learning.device), None, None, None
         learning, trusted = replace(learning, core=data.core), LONGEST // 2
         remembered = model.preprocessor.lags
     else:
         rollouts, held_out = data, data.split(1 - _HELD_OUT)[1]
-        data = encoded(data, encoder=learning.encoder)
+        data = real = encoded(data, encoder=learning.encoder)
         fitted, checked = data.split(1 - _HELD_OUT)
         options: dict[str, Any] = {"progress": progress, "device": learning.device}
         model = fit(fitted, learning.core, "quick", seed, **learning.fit_kwargs | options)
@@ -137,7 +137,7 @@ def _on_data(
     imagination = learning.imagination(
         learning.horizon or reach(agent, trusted, length), reward, rewards
     )
-    _train(agent, imagined_env(agent, model, imagination), learning, work, rollouts and data, rng)
+    _train(agent, imagined_env(agent, model, imagination), learning, work, real, rng)
     metrics = {"real_steps": 0, "settings": learning.describe(agent)}
     return Run(agent, model, rollouts, metrics, held_out=held_out)
 

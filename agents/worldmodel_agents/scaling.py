@@ -14,7 +14,7 @@ from worldmodel import WorldModel
 from worldmodel.model import goal_columns
 
 _FINEST = 0.2
-_MODE = 1
+_MODE = 0
 
 
 class Standardise(BaseFeaturesExtractor):

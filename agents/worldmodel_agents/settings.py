@@ -128,9 +128,15 @@ class Learning(Settings):
         return usual if self.memory is None else self.memory
 
     def kind(self, world: Any, memory: bool) -> type[BaseAlgorithm]:
-        """The algorithm. A model that counts is solved, unless a setting is about imagined steps."""
+        """The algorithm. A model that counts is solved, unless imagined steps are set up."""
         adapter, others = _adapter(world, memory), self.algo_kwargs.keys() - {"gamma"}
-        own = (self.algo, self.imagined_steps, self.num_envs, self.horizon, self.max_disagreement)
+        own: Any = (
+            self.algo,
+            self.imagined_steps,
+            self.num_envs,
+            self.horizon,
+            self.max_disagreement,
+        )
         own += (self.penalty, self.range_penalty, self.real_share, self.callback, self.limits)
         both = adapter.observation_space, adapter.action_space
         table = getattr(world, "counts", None) and all(isinstance(each, Discrete) for each in both)

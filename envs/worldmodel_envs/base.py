@@ -12,10 +12,10 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from worldmodel_envs.checks import check_choice, check_number, finite_array
-from worldmodel_envs.system import EPISODE_STEPS, Array, Frame, System
+from worldmodel_envs.system import EPISODE_STEPS, Array, Image, System
 
-Observation = NDArray[np.float32]
-Mask = NDArray[np.bool_]
+type Observation = NDArray[np.float32]
+type Mask = NDArray[np.bool_]
 Info = dict[str, Any]
 
 MAX_ENVS = 1_000_000
@@ -171,7 +171,7 @@ class SystemVectorEnv[SystemT: System](Copies[SystemT], VectorEnv[Observation, A
         terminated = np.zeros(self.num_envs, bool)
         return self._observe(), rewards, terminated, truncated, self._info() | final
 
-    def render(self) -> tuple[Frame, ...] | None:
+    def render(self) -> tuple[Image, ...] | None:
         """One frame for each copy, or None without a render mode."""
         return tuple(map(self.system.draw, self.state)) if self.render_mode else None
 

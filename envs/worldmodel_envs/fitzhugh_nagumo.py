@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from worldmodel_envs.base import SystemEnv, SystemVectorEnv
 from worldmodel_envs.canvas import BLACK, BLUE, GREY, ORANGE, Canvas
 from worldmodel_envs.checks import check_choice, check_number
-from worldmodel_envs.system import Array, Frame, System, box, runge_kutta
+from worldmodel_envs.system import Array, Image, System, box, runge_kutta
 
 A, B, EPSILON = 0.7, 0.8, 0.08
 BIAS = {"oscillatory": 0.5, "excitable": 0.0}
@@ -59,7 +59,7 @@ class FitzHughNagumo(System):
     def observe(self, state: Array) -> Array:
         return state[..., :1] if self.voltage_only else state
 
-    def draw(self, state: Array) -> Frame:
+    def draw(self, state: Array) -> Image:
         canvas = Canvas((-2.6, 2.6), (-1.5, 2.5))
         v = canvas.x
         canvas.vertical(0, GREY)

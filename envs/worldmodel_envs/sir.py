@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from worldmodel_envs.base import SystemEnv, SystemVectorEnv
 from worldmodel_envs.canvas import BLACK, BLUE, GREEN, ORANGE, RED, Canvas
 from worldmodel_envs.checks import check_number
-from worldmodel_envs.system import Array, Frame, System, box, runge_kutta
+from worldmodel_envs.system import Array, Image, System, box, runge_kutta
 
 RECOVERY = 1 / 14
 TRANSMISSION = 3 * RECOVERY
@@ -79,7 +79,7 @@ class SIR(System):
     def observe(self, state: Array) -> Array:
         return state[..., :3]
 
-    def draw(self, state: Array) -> Frame:
+    def draw(self, state: Array) -> Image:
         canvas = Canvas((-0.6, 2.6), (-0.03, 1.03))
         colours = BLUE, RED if state[-2] > CAPACITY else ORANGE, GREEN
         for place, (share, colour) in enumerate(zip(state[-3:], colours, strict=True)):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from worldmodel_envs.canvas import BLACK, BLUE, GREEN, GREY, ORANGE, RED, Canvas
 from worldmodel_envs.checks import check_choice, check_number, finite_array
-from worldmodel_envs.system import Array, Frame, System, box
+from worldmodel_envs.system import Array, Image, System, box
 
 RARE_SHARE = 0.02
 RARE_EXIT = 0.2
@@ -137,7 +137,7 @@ class Switching(System):
     def info(self, state: Array) -> dict[str, NDArray[Any]]:
         return {"mode": state[..., -1].astype(np.int64)}
 
-    def draw(self, state: Array) -> Frame:
+    def draw(self, state: Array) -> Image:
         canvas = Canvas((-3, 3), (-3, 3))
         canvas.curve(0, GREY)
         canvas.vertical(0, GREY)

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
-Frame = NDArray[np.uint8]
+type Array = NDArray[np.float64]
+type Image = NDArray[np.uint8]
 
 EPISODE_STEPS = 200
 
@@ -56,7 +56,7 @@ class System(ABC):
         return {}
 
     @abstractmethod
-    def draw(self, state: Array) -> Frame:
+    def draw(self, state: Array) -> Image:
         """A picture `(height, width, 3)` of one state `(state,)`."""
 
 

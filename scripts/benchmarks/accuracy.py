@@ -20,7 +20,7 @@ from worldmodel_envs import ENV_IDS
 
 CELL, EPIDEMIC, *SWITCHING = ENV_IDS
 STEPS, CONTEXT, HORIZON = 10_000, 32, 50
-CORES = ("simplex", "router", "gru")
+CORES = ("simplex", "router", "gru", "none")
 
 
 class DelayedPlant(gym.Env):
@@ -77,33 +77,10 @@ def timed_fit(rollouts: wm.Rollouts, *arguments: Any, **settings: Any) -> tuple[
     return wm.fit(rollouts, *arguments, **settings), short(time.process_time() - began)
 
 
-def diverged(model: wm.WorldModel, test: wm.Rollouts) -> float:
-    """The share of free runs of 100,000 steps that diverge."""
-    return float(wm.stability(model, test, runs=8, horizon=HORIZON, windows=16)["diverged"])
-
-
 def ours(system: str, core: str, seed: int) -> dict[str, float]:
     training, test = data(system, seed)
     model, seconds = timed_fit(training, core, seed=seed)
-    result = {"error": error(model, test), "seconds": seconds}
-    if system == "FitzHugh-Nagumo":
-        long = wm.collect(partial(gym.make, CELL, max_episode_steps=1100), 8800, seed=2000 + seed)
-        result |= {"long": error(model, long, 1000), "period": period_error(model)}
-    if (core, seed) == ("simplex", 0) and system in ("FitzHugh-Nagumo", "SIR"):
-        result["diverged"] = diverged(model, test)
-    return result
-
-
-def period_error(model: wm.WorldModel) -> float:
-    """The relative error in the cell's period, with no stimulus."""
-    idle = wm.collect(gym.make(CELL, max_episode_steps=2000), 2000, lambda _: np.zeros(1), 0)[0]
-    predicted = model.simulate(idle.observations[None, :1], idle.actions[None])[0]
-
-    def period(voltage: np.ndarray) -> float:
-        rises = np.flatnonzero((voltage[:-1] < 0) & (voltage[1:] >= 0))
-        return np.diff(rises - voltage[rises] / np.diff(voltage)[rises])[1:].mean()
-
-    return short(abs(period(predicted[:, 0]) / period(idle.observations[:, 0]) - 1))
+    return {"error": error(model, test), "seconds": seconds}
 
 
 def conventional(system: str, seconds: float, seed: int) -> dict[str, Any]:
@@ -125,19 +102,16 @@ def matched(system: str, seed: int, reached: float) -> float | None:
     return None
 
 
-def likelihood(env_id: str, seed: int) -> dict[str, float]:
-    """The router's gap to the exact filter, in nats a step."""
+def likelihood(env_id: str, core: str, seed: int) -> dict[str, float]:
+    """The gap to the exact filter, in nats a step."""
     training, test = wm.collect(env_id, 20_000, seed=seed), wm.collect(env_id, 40_000, seed=1000)
-    model, seconds = timed_fit(training, "router", seed=seed)
+    model, seconds = timed_fit(training, core, seed=seed)
     episodes = np.stack([e.observations for e in test]), np.stack([e.actions for e in test])
     exact: Any = gym.make(env_id).unwrapped
     gap = (exact.log_likelihood(*episodes) - model.log_likelihood(*episodes)).ravel()
     modes = np.asarray(test.flat_modes)
     rare = modes == np.bincount(modes).argmin()
-    result = {"gap": short(gap.mean()), "rare": short(gap[rare].mean()), "seconds": seconds}
-    if seed == 0:
-        result["diverged"] = diverged(wm.fit(training, seed=seed), test[:20])
-    return result
+    return {"gap": short(gap.mean()), "rare": short(gap[rare].mean()), "seconds": seconds}
 
 
 def main(seeds: int = 3) -> None:
@@ -150,19 +124,20 @@ def main(seeds: int = 3) -> None:
             longest = max(fit["seconds"] for fit in fits)
             results.get(f"{system}/conventional/{seed}", conventional, system, longest, seed)
         for env_id in SWITCHING:
-            results.get(f"{env_id}/router/{seed}", likelihood, env_id, seed)
+            for core in CORES:
+                results.get(f"{env_id}/{core}/{seed}", likelihood, env_id, core, seed)
 
     def usual(system: str, method: str, figure: str) -> float:
         runs = (results.values[f"{system}/{method}/{seed}"] for seed in range(seeds))
         return median(run[figure] or np.inf for run in runs)
 
-    methods, cell = (*CORES, "conventional"), "FitzHugh-Nagumo"
+    methods = *CORES, "conventional"
     rows: list[list[Any]] = [[s, *(usual(s, m, "error") for m in methods)] for s in SYSTEMS]
     rows.append(["**Geometric mean**", *map(geometric_mean, list(zip(*rows, strict=True))[1:])])
     rows.append(["Seconds, most", *(max(usual(s, m, "seconds") for s in SYSTEMS) for m in methods)])
-    rows.append([f"{cell}, 1,000 steps", *(usual(cell, core, "long") for core in CORES), ""])
-    rows.append([f"{cell}, period, %", *(100 * usual(cell, c, "period") for c in CORES), ""])
-    write_table("accuracy", ["", "Simplex", "Router", "Our GRU core", "Conventional GRU"], rows)
+    write_table(
+        "accuracy", ["", "Simplex", "Router", "Our GRU core", "No core", "Conventional GRU"], rows
+    )
 
     times = [[usual(s, "conventional", key) for key in ("seconds", "matched")] for s in SYSTEMS]
     rows = [[s, a, b, a / b] for s, (a, b) in zip(SYSTEMS, times, strict=True)]
@@ -170,14 +145,8 @@ def main(seeds: int = 3) -> None:
     head = ["", "Conventional GRU, s", "`fit`, s", "Times faster"]
     write_table("matching", head, [*rows, ["**Geometric mean**", "", "", mean]])
 
-    rows = [
-        [e, *(usual(e, "router", key) for key in ("gap", "rare", "seconds"))] for e in SWITCHING
-    ]
-    write_table("likelihood", ["", "All steps", "Rare-mode steps", "Seconds"], rows)
-    checked = {k.rsplit("/", 2)[0]: v for k, v in results.values.items() if "diverged" in v}
-    write_table(
-        "divergence", ["", "Diverged"], [[k, f"{v['diverged']:.0%}"] for k, v in checked.items()]
-    )
+    rows = [[e.split("/")[1], *(usual(e, core, "gap") for core in CORES)] for e in SWITCHING]
+    write_table("likelihood", ["", "Simplex", "Router", "Our GRU core", "No core"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes the tables in docs/agents.md, and the learning curves, from the agents' result files."""
+"""Writes the tables in docs/results.md, and the learning curves, from the agents' result files."""
 
 import math
 from collections.abc import Iterator
@@ -42,9 +42,9 @@ def first_solved(task: Task, runs: list[Curve]) -> str:
     """The median run's real steps and seconds at its first solved evaluation."""
     if not runs:
         return "not run"
-    found = (next((p for p in curve if p[2] >= task.solved), None) or curve[-1] for curve in runs)
+    found = (next((p for p in curve if p[2] >= task.solved), curve[-1]) for curve in runs)
     failed, steps, seconds = sorted((p[2] < task.solved, *p[:2]) for p in found)[len(runs) // 2]
-    return f"{'> ' * failed}{steps:,} in {seconds:.0f} s ({len(runs)})"
+    return f"{'> ' * bool(failed)}{steps:,} in {seconds:.0f} s ({len(runs)})"
 
 
 def tasks() -> Iterator[Row]:
@@ -116,7 +116,7 @@ def main() -> None:
         "ablations": variants("Change", "ablation"),
     }
     for name, (head, *rows) in tables.items():
-        write_table(name, head, rows, "agents.md")
+        write_table(name, head, rows)
     picture().savefig(DOCS / "images" / "agents.png", dpi=90)
 
 

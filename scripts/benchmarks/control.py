@@ -67,7 +67,8 @@ def measure(name: str, seed: int) -> dict[str, Any]:
     gains, trial = Situation(plant, 1500, 500).tuned_pi(), Situation(plant, 300, 500)
     found: dict[str, Any] = {"PI": timed(test, test.pi(*gains))}
     travel = trial.score(trial.pi(*gains))["travel"]
-    for label, make in zip(METHODS[1:3], (partial(arx, log=log), all_knowing), strict=True):
+    peers: Any = partial(arx, log=log), all_knowing
+    for label, make in zip(METHODS[1:3], peers, strict=True):
         weight = tuned(make, trial, travel)
         found[label] = timed(test, make(test, lambda t: test.setpoints[[t]], weight))
 

@@ -13,7 +13,7 @@ HORIZON, ORDER = 40, 12
 
 
 def _program(plant: Process, size: int, predict: Callable[..., Any], weight: float) -> Any:
-    """A solver over H actions, whose parameters are `size` knowns, the last action and setpoints."""
+    """A solver over H actions, given `size` known values, the last action and the setpoints."""
     count = len(plant.pairs)
     known, last = ca.SX.sym("known", size), ca.SX.sym("last", count)
     plan, targets = ca.SX.sym("plan", count, HORIZON), ca.SX.sym("targets", count, HORIZON)
@@ -21,7 +21,7 @@ def _program(plant: Process, size: int, predict: Callable[..., Any], weight: flo
     cost = ca.sumsqr((predict(known, plan) - targets) / plant.swing)
     cost += weight * ca.sumsqr(moves / np.ptp(plant.actions))
     problem = {"x": ca.vec(plan), "p": ca.vertcat(known, last, ca.vec(targets)), "f": cost}
-    quiet = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "tol": 1e-5}}
+    quiet: Any = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "tol": 1e-5}}
     solver = ca.nlpsol("mpc", "ipopt", problem | {"g": moves}, quiet)
     guess = np.tile(plant.middle, HORIZON)
 

@@ -5,6 +5,7 @@ The linear model's intervals are the quantiles of its own errors at each horizon
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tyro
@@ -69,7 +70,7 @@ def main(folder: Path, /, seeds: tuple[int, ...] = (10, 11, 12)) -> None:
     """
     warnings.simplefilter("ignore")
     results, rows = Results("intervals"), []
-    systems = [(name.split("/")[1], environment, name) for name in ENV_IDS]
+    systems: list[Any] = [(name.split("/")[1], environment, name) for name in ENV_IDS]
     for name, measure, source in [*systems, *((name, record, folder / name) for name in _RECORDS)]:
         runs = [results.get(f"{name}/{seed}", measure, source, seed) for seed in seeds]
         found = {key: np.array([run[key] for run in runs]) for key in runs[0]}

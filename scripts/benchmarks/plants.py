@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,15 +22,11 @@ class Run(NamedTuple):
     def rollouts(self) -> wm.Rollouts:
         lengths = self.going[:, :-1].sum(1)
         parts = self.observations, self.actions, self.rewards, ~self.going[:, 1:]
-        return wm.Rollouts.from_arrays(
-            *(
-                [
-                    row[: n + (part is self.observations)]
-                    for row, n in zip(part, lengths, strict=True)
-                ]
-                for part in parts
-            )
+        cut: Any = (
+            [row[: n + (part is self.observations)] for row, n in zip(part, lengths, strict=True)]
+            for part in parts
         )
+        return wm.Rollouts.from_arrays(*cut)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import torch
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import worldmodel as wm
 import worldmodel_agents as wa
 
 Job = Callable[[], Any]
@@ -61,25 +62,57 @@ class Chain(gym.Env):
         return self.cells, -float(self.cells @ self.cells), False, self.steps == 200, {}
 
 
-def mlp_ensemble(size: int, actions: int, rows: int) -> Callable[[], torch.Tensor]:
-    """One step of five 4×200 Gaussian networks, with a random member for each row."""
-    widths = [size + actions, 200, 200, 200, 200, 2 * (size + 1)]
-    layers = [(torch.zeros(5, 1, b), torch.randn(5, a, b) / a**0.5) for a, b in pairwise(widths)]
-    inputs = torch.randn(rows - rows % 5, size + actions)
+class Ensemble:
+    """Five 4×200 Gaussian networks of the change and the reward, as in PETS and MBPO."""
+
+    def __init__(self, data: wm.Rollouts) -> None:
+        inputs, targets = transitions(data)
+        widths = [inputs.shape[1], 200, 200, 200, 200, 2 * targets.shape[1]]
+        self.scales = [(part.mean(0), part.std(0)) for part in (inputs, targets)]
+        self.layers = [
+            (torch.zeros(5, 1, b), torch.randn(5, a, b) / (2 * a**0.5)) for a, b in pairwise(widths)
+        ]
+
+    def __call__(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The standardised mean and log-variance, for `(5, N, ·)` inputs."""
+        x = (inputs - self.scales[0][0]) / self.scales[0][1]
+        for bias, weight in self.layers[:-1]:
+            x = F.silu(torch.baddbmm(bias, x, weight))
+        mean, raw = torch.baddbmm(self.layers[-1][0], x, self.layers[-1][1]).chunk(2, -1)
+        return mean, -10 + F.softplus(10.5 - F.softplus(0.5 - raw))
+
+    def fit(self, data: wm.Rollouts, budget: float) -> None:
+        """Adam with a falling rate, for `budget` CPU seconds."""
+        (inputs, targets), began = transitions(data), time.process_time()
+        targets = (targets - self.scales[1][0]) / self.scales[1][1]
+        weights = [part.requires_grad_() for layer in self.layers for part in layer]
+        optimiser = torch.optim.AdamW(weights, fused=True)
+        while (left := 1 - (time.process_time() - began) / budget) > 0:
+            optimiser.param_groups[0]["lr"] = 2e-3 * left
+            rows = torch.randint(len(inputs), (5, 128))
+            mean, log_variance = self(inputs[rows])
+            optimiser.zero_grad()
+            ((mean - targets[rows]).square() / log_variance.exp() + log_variance).mean().backward()
+            optimiser.step()
 
     @torch.inference_mode()
-    def step() -> torch.Tensor:
+    def changes(self, inputs: torch.Tensor) -> torch.Tensor:
+        centre, spread = self.scales[1]
+        return (self(inputs.expand(5, -1, -1))[0].mean(0) * spread + centre)[:, :-1]
+
+    @torch.inference_mode()
+    def step(self, inputs: torch.Tensor) -> torch.Tensor:
+        """A draw for each row, from a random member."""
         order = torch.randperm(len(inputs))
-        x = inputs[order].unflatten(0, (5, -1))
-        for bias, weight in layers[:-1]:
-            x = F.silu(torch.baddbmm(bias, x, weight))
-        mean, log_variance = (
-            torch.baddbmm(layers[-1][0], x, layers[-1][1]).flatten(0, 1).chunk(2, 1)
-        )
-        log_variance = -10 + F.softplus(10.5 - F.softplus(0.5 - log_variance))
+        mean, log_variance = (x.flatten(0, 1) for x in self(inputs[order].unflatten(0, (5, -1))))
         return torch.normal(mean, (log_variance / 2).exp())[order.argsort()]
 
-    return step
+
+def transitions(data: wm.Rollouts) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each step's observation and action, and its change and reward."""
+    inputs = [np.c_[e.observations[:-1], e.actions] for e in data]
+    targets = [np.c_[np.diff(e.observations, axis=0), e.rewards] for e in data]
+    return torch.tensor(np.vstack(inputs)).float(), torch.tensor(np.vstack(targets)).float()
 
 
 def matrix_products(step: Callable[[], Any]) -> Callable[[], Any]:

@@ -20,9 +20,7 @@ import worldmodel as wm
 _CONTEXT, _AHEAD = 20, 10
 
 
-def pairs(
-    plant: Plant, rng: np.random.Generator
-) -> Iterator[tuple[str, wm.WorldModel, Plant, Plant]]:
+def pairs(plant: Plant, rng: np.random.Generator) -> Iterator[tuple[Any, ...]]:
     """A name, a model, the situation that the verdict sees, and that in which the model is used."""
 
     def fitted(source: Plant, copies: int, **settings: Any) -> wm.WorldModel:
@@ -109,7 +107,7 @@ def measure(plant: Plant, seed: int) -> dict[str, tuple[str, str]]:
 
 
 def main(half: Literal["report", "development"] = "report") -> None:
-    """Judge one half of the plants. The report half rewrites the table in docs/stability.md."""
+    """Judge one half of the plants. The report half rewrites the table in docs/results.md."""
     warnings.simplefilter("ignore")
     results, counts = Results(f"verdicts_{half}"), Counter[tuple[str, ...]]()
     for seed, (name, plant) in enumerate(PLANTS[half].items()):
@@ -118,7 +116,7 @@ def main(half: Literal["report", "development"] = "report") -> None:
     rows = [[kind, *(counts[kind, x] for x in levels)] for kind in ("good", "unclear", "bad")]
     print(*rows, sep="\n")
     if half == "report":
-        write_table("verdicts", ["Truth", "Pass", "Caution", "Fail"], rows, "stability.md")
+        write_table("verdicts", ["Truth", "Pass", "Caution", "Fail"], rows)
 
 
 if __name__ == "__main__":

@@ -129,10 +129,11 @@ def test_a_routers_report_has_forced_routing_and_modes():
     assert "Branch use by mode" in report.to_html()
 
 
-@pytest.mark.filterwarnings("ignore:This data needs feedback")
 def test_a_model_without_feedback_gets_a_report():
     data = linear_record(0, [600], noise=0.01, gain=1)
-    report = stability(untrained(data, None, feedback=False), data, "quick", **BRIEF)
+    with pytest.warns(wm.DataWarning, match="needs feedback"):  # it is untrained
+        model = untrained(data, None, feedback=False)
+    report = stability(model, data, "quick", **BRIEF)
     assert report["diverged"] == 0 and -1 < report["lyapunov_exponent"] < 0
     assert "Step responses" in report.to_html()
 

@@ -92,7 +92,7 @@ def test_a_malformed_command_line_has_its_own_status(cli):
 def test_an_unsupported_space(cli, tmp_path):
     Path("camera.py").write_text(
         "from gymnasium.spaces import Box\nfrom agent_tasks import Homing\n"
-        "def make(): return Homing(Box(0, 255, (64, 64, 3), 'uint8'))"
+        "def make(): return Homing(Box(0, 1, (64, 64, 3)))"
     )
     assert "image" in cli.refused("train camera:make").lower()
 

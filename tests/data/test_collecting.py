@@ -258,7 +258,7 @@ def test_a_collector_starts_a_new_episode_after_trouble():
     ("spaces_", "arguments", "message"),
     [
         ({"action_space": spaces.Box(-np.inf, np.inf, (1,))}, {}, "unbounded"),
-        ({"observation_space": spaces.Box(0, 255, (64, 64, 3), np.uint8)}, {}, "image"),
+        ({"observation_space": spaces.Box(0, 1, (64, 64, 3))}, {}, "image"),
         ({}, {"steps": 0}, "steps is 0"),
         ({}, {"steps": 10**12}, "steps is"),
         ({}, {"seed": -1}, "seed must be .* not -1"),

@@ -125,7 +125,7 @@ def test_bad_values(space, values, message):
 @pytest.mark.parametrize(
     ("make", "space", "message"),
     [
-        (Codec, spaces.Dict(eye=spaces.Box(0, 255, (8, 8, 3), np.uint8)), r"\['eye'\] is an image"),
+        (Codec, spaces.Dict(eye=spaces.Box(0, 255, (32, 32, 3))), r"\['eye'\] is an image"),
         (Codec, spaces.Box(0, 1, (64, 64)), "image"),
         (Codec, spaces.Text(5), "Text"),
         (Codec, spaces.Discrete(10**12), "columns"),

@@ -17,6 +17,7 @@ from worldmodel_cli.parsing import parse
 ROOT = Path(__file__).parents[2]
 SHORTER = {
     "train": "--rounds 1 --imagined-steps 3000 --fit-kwargs updates=60",
+    "control": "--fit-kwargs updates=60",
     "train-offline": "--imagined-steps 3000",
 }
 """Less training than the default, which these easy tasks don't need."""
@@ -70,6 +71,11 @@ def test_my_log():
     assert names["error"] < 0.02 and names["action"][0] > 0.7
     predicted, real = pd.read_csv("predicted.csv"), names["log"][10:]
     assert abs(predicted.level.to_numpy() - real.level.to_numpy()).mean() < 0.02
+
+
+def test_my_controller():
+    names = follow("my-controller.md")
+    assert names["heat"] == pytest.approx(45, abs=0.1) and Path("study/control.html").is_file()
 
 
 def test_optimising():

@@ -121,7 +121,8 @@ def _gap(stack: Stack, inputs: Tensor, start: float, rate: float) -> Tensor:
     That holds if their inputs differ by at most `inputs` `(E, N, A)` times `rateⁿ`, and each mode
     of their first states by at most `start`.
     """
-    begin, modes, units = without_bias(stack.stream.weight)[0], [], inputs[..., :0]
+    begin, units = without_bias(stack.stream.weight)[0], inputs[..., :0]
+    modes: list[Tensor] = []
 
     def read(matrix: Tensor) -> Tensor:
         """The gap in the stream so far, times `matrix`."""

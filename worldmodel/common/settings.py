@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from functools import cache
 from numbers import Integral, Real
-from typing import Annotated, Any, Self, get_type_hints
+from typing import Annotated, Any, Self, cast, get_type_hints
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -23,7 +23,7 @@ class Settings:
     """The base of a dataclass whose fields pydantic checks against their annotations."""
 
     def __post_init__(self) -> None:
-        for name, adapter in _adapters(type(self)).items():
+        for name, adapter in _adapters(cast(Any, type(self))).items():
             value = getattr(self, name)
             if isinstance(value, np.generic):
                 object.__setattr__(self, name, value := value.item())
@@ -39,7 +39,7 @@ class Settings:
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Settings from a user's keywords. An unknown one is refused by name."""
         for name in values:
-            require_choice("A setting", name, _adapters(cls))
+            require_choice("A setting", name, _adapters(cast(Any, cls)))
         return cls(**values)
 
 

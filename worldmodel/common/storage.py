@@ -19,7 +19,7 @@ from safetensors.numpy import load_file, save_file
 
 from worldmodel.common.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_HEADER_BYTES = 16 * 2**20
 
 PathLike = str | os.PathLike[str]

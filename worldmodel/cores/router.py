@@ -199,12 +199,12 @@ class RouterCore(Core):
 
         if settings.constraint == "penalty" or settings.distortion:
             picked = torch.randint(inputs.shape[1], (_PENALTY_SAMPLES,), generator=generator)
-            loss = loss + self._penalties(inputs[:, picked], states[:, picked], generator)
+            return loss + self._penalties(inputs[:, picked], states[:, picked], generator)
         return loss
 
     @torch.no_grad()
     def prolong(self, steps: int) -> None:
-        self.leak += math.log(steps)
+        self.leak.add_(math.log(steps))
 
     def adapt(self) -> None:
         if self.overflow_streak >= _GROWTH_PATIENCE:

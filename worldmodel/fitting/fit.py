@@ -82,7 +82,7 @@ def fit(
         require_count("seed", seed, 0)
     if warm_start is not None and not isinstance(warm_start, WorldModel):
         raise InputError(f"warm_start must be a WorldModel, not {type(warm_start).__name__}.")
-    rollouts = encoded(rollouts, warm_start and warm_start.observation_codec, encoder)
+    rollouts = encoded(rollouts, warm_start.observation_codec if warm_start else None, encoder)
     require_few_columns(
         rollouts.observation_codec, rollouts.action_codec, rollouts.disturbance_codec
     )

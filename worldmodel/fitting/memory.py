@@ -25,6 +25,8 @@ _UNEXPLAINED = 0.15
 _GAIN, _SHARED_GAIN = 0.4, 0.6
 """It does if it shrinks that error to the first share, or the typical column's to the second. On a
 fully observed robot, it stands in for curvature well enough to halve a few columns' errors."""
+_EVENTS = 12
+"""The error must also be spread over about this many steps, since any past explains a few."""
 _ECHO, _STANDARD_ERRORS = 0.2, 3
 """It also does if one value from the past explains this share of the remaining variance, by a
 margin that a few spikes can't give."""
@@ -110,6 +112,8 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
     gains = least / errors[0]
     gain = _SHARED_GAIN if _typical(gains[None])[0] < _SHARED_GAIN else _GAIN
     helped = (errors[0] > _UNEXPLAINED) & (gains < gain) & (lags > 0)
+    squares = np.square(changes - markov.predict(0))
+    helped &= np.square(squares.sum(0)) > _EVENTS * np.square(squares).sum(0)
     enough = (errors <= 0.9 * least + 0.1 * errors[0]).argmax(0)
 
     # Like the model's own head, the regression of the outcomes knows where the step led.

@@ -75,8 +75,11 @@ class OnlineFit:
         if carried:
             for ours, kept in zip(optimiser.state(), self.optimiser, strict=True):
                 ours.copy_(kept)
-        elif "updates" not in self.settings and Counts.of(rollouts) is None:
-            updates += int(np.clip(rollouts.steps // 4, *_CATCH_UP))
+        if "updates" not in self.settings:
+            if observed and Counts.of(rollouts):  # the network only guesses what was never tried
+                updates = 1 + updates // 8
+            elif not carried:
+                updates += int(np.clip(rollouts.steps // 4, *_CATCH_UP))
 
         network.outcome.usual_bonus.fill_(dataset.terminal_bonus(preprocessor))
         objective: OneStep | ClosedLoop

@@ -13,8 +13,8 @@ from worldmodel.model.vision import MAX_DEGREE, Encoder, Features, PictureCodec
 _ROWS, _MOST_COLUMNS = 4000, 32
 _UNEXPLAINED = 0.05
 """A degree is enough if its moments leave less than this share of the next one's variance open."""
-_FAINT, _SMALL = 1e-4, 0.02
-"""Shares of the strongest direction's variance. Faint ones go, and small ones if they are noise."""
+_FAINT, _SMALL = 1e-5, 0.05
+"""Shares of the variance. Faint directions go, and small ones unless they can be predicted."""
 _PREDICTABLE = 0.3
 _EXAMPLES, _EXAMPLE_BYTES = 768, 2**23
 
@@ -57,12 +57,13 @@ def _fit_encoder(
     rng = np.random.default_rng(0)
     steps = rng.permutation(rollouts.steps)[:_ROWS]
     rows = steps + np.searchsorted(rollouts.starts, steps, side="right") - 1
+    earlier = rows - ~np.isin(steps, rollouts.starts)
     features = Features(rollouts.observation_codec, 1, encoder)
     while True:
-        now, after = (features.of(frames[rows + shift]) for shift in (0, 1))
+        before, now, after = (features.of(frames[at]) for at in (earlier, rows, rows + 1))
         if not np.isfinite(now).all():
             raise InputError("The encoder gave a value that is not finite. Mend it.")
-        projection = _whitening(now, after, rollouts.flat_inputs[steps], rng)
+        projection = _whitening(before, now, after, rollouts.flat_inputs[steps], rng)
         if encoder is not None or features.degree == MAX_DEGREE:
             return features, projection
         finer = replace(features, degree=features.degree + 1)
@@ -74,17 +75,27 @@ def _fit_encoder(
 
 
 def _whitening(
-    now: np.ndarray, after: np.ndarray, inputs: np.ndarray, rng: np.random.Generator
+    before: np.ndarray,
+    now: np.ndarray,
+    after: np.ndarray,
+    inputs: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """`(F + 1, L)`: to principal components of unit variance, without those that are aliasing."""
+    """`(F + 1, L)`: to uncorrelated columns of unit variance, the most predictable first.
+
+    Sorting them so parts the objects' motion from the flicker of their edges, which is left out.
+    """
     centre = now.mean(0)
     _, sizes, directions = np.linalg.svd(now - centre, full_matrices=False)
     sizes = sizes[:_MOST_COLUMNS] / np.sqrt(len(now)) + 1e-9
-    shares = np.square(sizes / sizes[0])
-    weights = (directions[: len(sizes)].T / sizes)[:, shares > _FAINT]
+    sizes = sizes[np.square(sizes / sizes[0]) > _FAINT]
+    weights = directions[: len(sizes)].T / sizes
     inputs = (inputs - inputs.mean(0)) / np.maximum(inputs.std(0), 1e-12)
-    left = _residuals(np.c_[(now - centre) @ weights, inputs], after @ weights, rng).var(0)
-    weights = weights[:, (shares[shares > _FAINT] > _SMALL) | (left < _PREDICTABLE)]
+    known = np.c_[(before - centre) @ weights, (now - centre) @ weights, inputs]
+    errors = _residuals(known, after @ weights, rng)
+    left, turns = np.linalg.eigh(errors.T @ errors / len(errors))
+    shares = np.square(sizes) @ np.square(turns) / np.square(sizes).sum()
+    weights = weights @ turns[:, (left < _PREDICTABLE) | (shares > _SMALL) | (left == left[0])]
     return np.r_[weights, [-centre @ weights]]
 
 

@@ -62,9 +62,9 @@ class Constraints:
         return any(self.given.values())
 
     def confine(self, wanted: Any, last: Any) -> Any:
-        """The allowed actions nearest to `wanted`, as arrays or tensors. A NaN `last` frees the rate.
+        """The allowed actions nearest to `wanted`, as arrays or tensors.
 
-        Where `last` lies outside the limits, they come before the rate.
+        A NaN in `last` frees the rate. Where `last` lies outside the limits, they come first.
         """
         bounds: Any = self.low, self.high, self.rate
         if isinstance(wanted, Tensor):

@@ -1,5 +1,6 @@
 """The tensors of N imagined environments, and the step that moves them all."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -143,7 +144,7 @@ class Particles:
         return torch.cat([block.history[..., : self._network.size], *figures], -1)
 
     def _propagate(self, columns: slice, trace: Trace) -> Tensor:
-        rule = self._own._replace(followed=self._member[columns]) if self.shared else self._own
+        rule = replace(self._own, followed=self._member[columns]) if self.shared else self._own
         return rule(trace).nan_to_num(nan=1e30)  # a core with no guarantee may overflow
 
     def _threshold(self, shape: torch.Size) -> Tensor | float:

@@ -11,7 +11,7 @@ from worldmodel.model.trace import Trace
 
 
 class Predictor:
-    """The members' mean under `rows` plans of `steps` inputs. All arrays are in the data's units."""
+    """The members' mean under `rows` plans of `steps` inputs. Arrays are in the data's units."""
 
     @torch.inference_mode()
     def __init__(self, model: WorldModel, rows: int, steps: int) -> None:

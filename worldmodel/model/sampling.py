@@ -1,6 +1,6 @@
 """From what the members predict to the change that happens."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -52,7 +52,8 @@ class Sampler:
         return torch.where(self._discrete, (snapped - before) * self._per_change, change)
 
 
-class Propagation(NamedTuple):
+@dataclass(frozen=True)
+class Propagation:
     """Chooses the change `(E, N, D)` that is fed back. By default each member takes its mean."""
 
     sampler: Sampler | None = None

@@ -108,9 +108,9 @@ def judge(
             not narrow[:EARLY].any()
         )
     if unknown := list(dict.fromkeys(name for spot in spots for name in spot.inputs)):
-        others = f" and {len(unknown) - 3} more" * (len(unknown) > 3)
+        rest = f" and {len(unknown) - 3} more" * (len(unknown) > 3)
         headline += (
-            f". It can't say what a change of {', '.join(map(repr, unknown[:3]))}{others} does"
+            f". It can't say what a change of {', '.join(map(repr, unknown[:3]))}{rest} does"
         )
     return Verdict(level, headline + "." + " Take care." * (level != "pass"), reasons, trusted)
 

@@ -1,6 +1,6 @@
 """Stretches of real data for a predictor to continue."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,8 @@ class ForecastWindows(NamedTuple):
         return self.observations[:, self.known + 1 :]
 
     def take(self, rows: np.ndarray) -> ForecastWindows:
-        return self._make(x[rows] if isinstance(x, np.ndarray) else x for x in self)
+        parts: list[Any] = [x[rows] if isinstance(x, np.ndarray) else x for x in self]
+        return ForecastWindows(*parts)
 
     def by_horizon(self, values: np.ndarray) -> np.ndarray:
         """The mean `(H,)` of `(B, H)` values, over the windows that reach each horizon."""

@@ -65,7 +65,7 @@ class Comparison:
         ]
         method = (
             f"Both face the same {len(self.setpoints):,} steps of setpoints and disturbances. The "
-            "imagined plant is the model plus its errors on the log, which replay the noise and the "
+            "imagined plant is the model plus its errors on the log, which replay its noise and "
             "unmeasured loads. The controller plans with the same model, so its figures are "
             "estimates, and flatter it where the model is wrong."
         )

@@ -19,9 +19,9 @@ _BLOCKS = 10
 """The plan moves at so many steps, which lie further and further apart."""
 _PROBE = 0.05
 """The step, in standard deviations, by which the plan's effects are measured."""
-_MOVE_COST = 0.1
-_DAMPING = 0.003
-"""Keeps the plan near the last one, around which the model was linearised."""
+_MOVE_COST = 0.01
+_DAMPING = 0.03
+"""This share of that cost keeps the plan near the last, where the model was linearised."""
 _SOFTNESS = 0.01
 _FIRST_ITERATIONS = 3
 _KIND = "controller"
@@ -146,7 +146,7 @@ class Controller:
         return model.action_codec.decode(action)
 
     def save_state(self, path: PathLike) -> None:
-        """Write what the controller has learned of the plant, in place of any earlier state there."""
+        """Write what the controller knows of the plant, in place of any earlier state there."""
         storage.write(path, _KIND, {}, self._arrays(), overwrite=True)
 
     def load_state(self, path: PathLike) -> None:
@@ -173,12 +173,12 @@ class Controller:
 
         errors = ((still[:, plant.tracked] - targets) * plant.weights).ravel()
         effects = (slopes[..., plant.tracked] * plant.weights).reshape(len(moves), -1)
-        damping = _DAMPING / _MOVE_COST * self._move_costs
+        damping = _DAMPING * self._move_costs
         hessian = effects @ effects.T + np.diag(self._move_costs + damping)
         gradient = effects @ errors - damping * moves
         if self._cost is not None:
             totals = self._costs(paths, inputs).sum(1) / self._cost_unit
-            gradient += 0.1 * (totals[1:] - totals[0]) / _PROBE
+            gradient += _MOVE_COST * (totals[1:] - totals[0]) / _PROBE
 
         levels = self._effects[:, self._times].reshape(len(moves), -1).T
         rate = np.outer(self._spans, np.minimum(limits.rate, limits.high - limits.low)).ravel()

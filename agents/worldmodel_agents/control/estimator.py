@@ -48,7 +48,7 @@ class Estimator:
         return bool((self._surprise > _DRIFT**2).any())
 
     def start(self, observation: np.ndarray, inputs: np.ndarray, resting: bool) -> None:
-        """Begin with no history. If the inputs are known to hold the plant there, it is `resting`."""
+        """Begin with no history. The plant is `resting` if the inputs are known to hold it."""
         self.state = self._plant.at_rest(observation[None], inputs[None])
         self.observation = observation
         self._biases[:] = (observation - self.expected(inputs)) * resting

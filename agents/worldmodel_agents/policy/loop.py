@@ -89,7 +89,7 @@ class Loop:
         if rollouts.frames is not None and doubled and _SEEING * known <= self.ends[-1]:
             state.model = state.agent = None  # the encoder is fitted anew, and all rests on it
         rollouts = encoded(
-            rollouts, state.model and state.model.observation_codec, learning.encoder
+            rollouts, state.model.observation_codec if state.model else None, learning.encoder
         )
         pace, length = (
             self.work / self.ends[-1],

@@ -19,8 +19,9 @@ from worldmodel_agents.sb3.policies import LookaheadPolicy
 _ENTROPY_RATE = 0.01
 _PESSIMISM = 0.5
 """Targets lie this share of the way from the critics' mean to the least of them."""
+_CLIP = 2.0
 _DETACH = 0
-_SHALLOW = 0.0
+_SHALLOW = 0.5
 """The weight of the return in which the critics take over early."""
 
 
@@ -68,7 +69,8 @@ class LookaheadSAC(SAC):
         if self.ent_coef_optimizer is not None and self.log_ent_coef is not None:
             update_learning_rate(self.ent_coef_optimizer, _ENTROPY_RATE)
             _descend(
-                self.ent_coef_optimizer, -self.log_ent_coef * (log_density + self.target_entropy)
+                self.ent_coef_optimizer,
+                -self.log_ent_coef * (log_density + float(self.target_entropy)),
             )
         figures = {"critic_loss": critic_loss, "actor_loss": -returns.mean(), "ent_coef": alpha}
         for name, value in (figures | {"entropy": -log_density}).items():
@@ -105,7 +107,9 @@ class LookaheadSAC(SAC):
 
         def policy(seen: Tensor) -> Tensor:
             taken.append((seen, *self._act(shaped(seen, self.observation_space))))
-            return torch.addcmul(middle, taken[-1][1], reach)
+            action = torch.addcmul(middle, taken[-1][1], reach)
+            action.register_hook(_clipped)
+            return action
 
         last, rewards, ends = simulator.look_ahead(policy, steps)
         policy(last)
@@ -140,12 +144,23 @@ class LookaheadSAC(SAC):
         return raw.tanh(), terms.sum(1, keepdim=True)
 
     def _simulator(self) -> Simulator:
-        simulator = self.env and getattr(self.env.unwrapped, "simulator", None)
+        simulator: Any = self.env and getattr(self.env.unwrapped, "simulator", None)
         if simulator is None or self._vec_normalize_env is not None:
             raise InputError(
                 "LookaheadSAC needs an ImaginedVecEnv, without VecNormalize. Otherwise use SAC."
             )
         return simulator
+
+
+def _clipped(gradient: Tensor | None) -> Tensor | None:
+    """Each row's gradient, cut to a few times the usual size.
+
+    Through unstable dynamics or a contact, a few rows' gradients would drown all the others.
+    """
+    if gradient is None:
+        return None
+    sizes = gradient.norm(dim=1, keepdim=True).nan_to_num(torch.inf) + 1e-20
+    return gradient.nan_to_num() * (_CLIP * sizes.median() / sizes).clamp(max=1)
 
 
 def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

@@ -1,6 +1,6 @@
 """The best policy for a model that counts its steps, as an SB3 algorithm."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -39,10 +39,10 @@ class ValueIteration(DQN):
     """
 
     def learn(self, total_timesteps: int, *_: Any, **__: Any) -> Self:
-        simulator = self.env and getattr(self.env.unwrapped, "simulator", None)
+        simulator: Any = self.env and getattr(self.env.unwrapped, "simulator", None)
         if simulator is None or (counts := simulator.model.counts) is None:
             raise InputError("ValueIteration needs a model with Discrete spaces. Use DQN or PPO.")
-        model, layer = simulator.model, self.q_net.q_net[0]
+        model, layer = simulator.model, cast(torch.nn.Linear, self.q_net.q_net[0])
         states, actions = np.eye(layer.in_features), np.eye(layer.out_features)
         rewards = counts.rewards
         if simulator.settings.reward is not None:

@@ -34,7 +34,7 @@ def run_locally(trials: list[Trial], runs: Path, workers: int | None) -> Generat
     context: Any = _Context()
     pool = ProcessPool(min(workers or joblib.cpu_count(), len(trials)), context=context)
     try:
-        futures = {
+        futures: dict[Any, Trial] = {
             pool.schedule(_run_pickled, (cloudpickle.dumps(trial), runs / trial.name)): trial
             for trial in trials
         }

@@ -14,7 +14,6 @@ from worldmodel import WorldModel
 from worldmodel.model import goal_columns
 
 _FINEST = 0.2
-_MODE = 0
 
 
 class Standardise(BaseFeaturesExtractor):
@@ -82,8 +81,6 @@ class RewardScale(NamedTuple):
     def of(cls, rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> RewardScale:
         """The scale of some steps. With the charge, every value falls by `centre / (1 - gamma)`."""
         centre = float(rewards.mean()) if gamma < 1 else 0.0
-        if _MODE == 1 and terminated.any():
-            return cls(0.0, 0.0, float(np.sqrt(np.square(rewards).mean())) or 1.0)
         charge = centre and centre * gamma / (1 - gamma)
         spread = float((rewards - charge * terminated).std())
         return cls(centre, charge, spread if spread > 1e-9 * abs(centre) else 1.0)

@@ -9,7 +9,7 @@ from worldmodel import State
 from worldmodel.imagine import Belief, Predictor, Tracker
 from worldmodel_agents.control.plant import Plant
 
-_GAINS = np.array([0.02, 0.05, 0.12, 0.3])[:, None]
+_GAINS = np.array([0.005, 0.02, 0.06, 0.2])[:, None]
 _RECALL, _SHARPNESS = 0.1, 5.0
 """How quickly the filters' scores follow their errors, and how much the best one is favoured."""
 _DRIFT_RECALL, _DRIFT = 0.02, 3.0

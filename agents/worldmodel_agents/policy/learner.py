@@ -11,7 +11,7 @@ from stable_baselines3.common.utils import ConstantSchedule
 
 from worldmodel import Imagination, Rollouts, WorldModel
 from worldmodel_agents.noise import is_noisy
-from worldmodel_agents.policy.model_error import SHORTEST
+from worldmodel_agents.policy.model_error import LONGEST, SHORTEST
 from worldmodel_agents.policy.replay import add_real
 from worldmodel_agents.sb3.adapter import adapt
 from worldmodel_agents.sb3.agent import Agent
@@ -19,7 +19,8 @@ from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.scaling import ScaledRewards
 from worldmodel_agents.settings import Learning
 
-_SAMPLE = True
+_FEEDBACK = 4
+"""Accuracy is measured under replayed actions. A policy corrects errors, so it can go further."""
 _COOLING = 0.3
 """The learning rate falls over this last share of a run."""
 _LEAST_ON_POLICY = 64
@@ -29,12 +30,12 @@ _LEAST_ON_POLICY = 64
 def reach(agent: Agent, trusted_horizon: int, episode_length: int) -> int:
     """The length of imagined episodes in a model that is accurate for `trusted_horizon` steps."""
     least = SHORTEST if isinstance(agent.algorithm, OffPolicyAlgorithm) else _LEAST_ON_POLICY
-    return min(max(trusted_horizon, least), episode_length)
+    return min(max(min(_FEEDBACK * trusted_horizon, LONGEST), least), episode_length)
 
 
 def imagined_env(agent: Agent, model: WorldModel, imagination: Imagination) -> ImaginedVecEnv:
     """The model as the agent is to see it."""
-    seen = {"latent": agent.memory is not None, "sample": _SAMPLE or is_noisy(model)}
+    seen = {"latent": agent.memory is not None, "sample": is_noisy(model)}
     return ImaginedVecEnv(model, agent.algorithm.n_envs, **vars(imagination) | seen)
 
 

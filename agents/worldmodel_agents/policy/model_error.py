@@ -9,7 +9,7 @@ from worldmodel import Rollouts, WorldModel
 
 SHORTEST, LONGEST = 6, 32
 _WINDOWS, _CONTEXT = 250, 4
-_TOLERANCE = 0.1
+_TOLERANCE = 0.2
 """The error, in standard deviations of the data, at which a prediction has gone astray."""
 
 

@@ -46,11 +46,8 @@ class Recipe:
     """Arguments of the policy."""
 
 
-_END = 0.1
-
-
 def _falling(rate: float) -> LinearSchedule:
-    return LinearSchedule(rate, rate * _END, 1.0)
+    return LinearSchedule(rate, rate / 10, 1.0)
 
 
 _BRIEF_WORK = 500

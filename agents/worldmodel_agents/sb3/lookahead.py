@@ -20,7 +20,7 @@ _ENTROPY_RATE = 0.01
 _PESSIMISM = 0.5
 """Targets lie this share of the way from the critics' mean to the least of them."""
 _CLIP = 2.0
-_DETACH = 0
+"""No row's gradient exceeds the median row's by more than this factor."""
 _SHALLOW = 0.5
 """The weight of the return in which the critics take over early."""
 
@@ -45,7 +45,7 @@ class LookaheadSAC(SAC):
     policy: LookaheadPolicy
 
     def __init__(
-        self, policy: Any, env: Any, lookahead: int = 8, actor_rate: float = 1.0, **kwargs: Any
+        self, policy: Any, env: Any, lookahead: int = 4, actor_rate: float = 1.0, **kwargs: Any
     ) -> None:
         require_count("lookahead", lookahead, 0, 1000)
         require_number("actor_rate", actor_rate)
@@ -114,14 +114,13 @@ class LookaheadSAC(SAC):
         last, rewards, ends = simulator.look_ahead(policy, steps)
         policy(last)
         seen, actions, log_densities = (torch.stack(part, 1) for part in zip(*taken, strict=True))
-        ends = ends.detach() if _DETACH else ends
         if self.env is not None and (scale := getattr(self.env, "scale", None)):
             rewards = scale(rewards, ends)
         weights = F.pad(self.gamma * (1 - ends), (1, 0), value=1).cumprod(1)
         earned = F.pad(weights[:, :-1] * rewards, (1, 0)) - weights * alpha * log_densities[..., 0]
 
-        # The critics also take over at a random earlier step. That alone tells an actor how to
-        # avoid a termination within the look-ahead, which has no gradient of its own.
+        # The critics also take over at a random earlier step. That tells an actor how to avoid
+        # a sharp termination within the look-ahead, whose own gradient is all but zero.
         rows = torch.arange(len(last), device=self.device)
         early = torch.randint_like(rows, steps)
         at = rows.repeat(2), torch.cat([torch.full_like(rows, steps), early])

@@ -40,4 +40,4 @@ def total_work(real_steps: int, effort: Effort) -> float:
     """
     if effort == "quick":
         return max(4 * math.sqrt(real_steps), 200)
-    return max(17 * math.sqrt(real_steps), 0.55 * real_steps * min(real_steps / 10_000, 1))
+    return max(17 * math.sqrt(real_steps), 0.65 * real_steps * min(real_steps / 10_000, 1))

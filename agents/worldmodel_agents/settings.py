@@ -111,6 +111,7 @@ class Learning(Settings):
         """How the policy's imagined episodes run. Some typical `rewards` set the limits' price."""
         return Imagination(
             horizon,
+            "both",
             reward=reward,
             penalty=self.penalty or 0,
             range_penalty=self.range_penalty or 0,

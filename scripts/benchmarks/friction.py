@@ -13,7 +13,7 @@ from scipy.signal import butter, filtfilt
 import worldmodel as wm
 
 STEPS, CONTEXT, PERIOD, RESOLUTION = 25_000, 50, 1e-3, 5e-8
-METHODS: dict[str, dict[str, Any]] = {"Default": {}, "Thorough": {"effort": "thorough"}}
+METHODS: dict[str, dict[str, Any]] = {"`fit`": {}}
 
 
 def advance(weights: np.ndarray, speed: float, force: float) -> float:

@@ -61,20 +61,22 @@ def measure(folder: Path, method: str, seed: int) -> dict[str, float]:
     return result
 
 
-def main(folder: Path, /, seeds: int = 3) -> None:
+def main(folder: Path, /, seeds: int = 3, circuit_seeds: int = 3) -> None:
     """Measure what docs/results/measured.json lacks, and rewrite the table.
 
     Args:
         folder: Holds a folder for each system, with train.csv and the test files: columns u and y.
-        seeds: For each kind of fit.
+        seeds: For each kind of fit on the tanks.
+        circuit_seeds: The same on the two circuits, whose records are long.
     """
     torch.set_num_threads(1)
     results, rows = Results("measured"), []
     for system, tests in TESTS.items():
+        count = circuit_seeds if system in SAME_ROW else seeds
         runs = [
             [
                 results.get(f"{system}/{method}/{seed}", measure, folder / system, method, seed)
-                for seed in range(seeds if settings else 1)
+                for seed in range(count if settings else 1)
             ]
             for method, settings in METHODS.items()
         ]

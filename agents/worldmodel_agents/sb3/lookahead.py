@@ -21,8 +21,6 @@ _PESSIMISM = 0.5
 """Targets lie this share of the way from the critics' mean to the least of them."""
 _CLIP = 2.0
 """No row's gradient exceeds the median row's by more than this factor."""
-_SHALLOW = 0.5
-"""The weight of the return in which the critics take over early."""
 
 
 class LookaheadSAC(SAC):
@@ -45,7 +43,7 @@ class LookaheadSAC(SAC):
     policy: LookaheadPolicy
 
     def __init__(
-        self, policy: Any, env: Any, lookahead: int = 4, actor_rate: float = 1.0, **kwargs: Any
+        self, policy: Any, env: Any, lookahead: int = 5, actor_rate: float = 1.0, **kwargs: Any
     ) -> None:
         require_count("lookahead", lookahead, 0, 1000)
         require_number("actor_rate", actor_rate)
@@ -106,27 +104,20 @@ class LookaheadSAC(SAC):
         middle, reach, taken = (low + high) / 2, (high - low) / 2, []
 
         def policy(seen: Tensor) -> Tensor:
-            taken.append((seen, *self._act(shaped(seen, self.observation_space))))
-            action = torch.addcmul(middle, taken[-1][1], reach)
+            taken.append(self._act(shaped(seen, self.observation_space)))
+            action = torch.addcmul(middle, taken[-1][0], reach)
             action.register_hook(_clipped)
             return action
 
         last, rewards, ends = simulator.look_ahead(policy, steps)
         policy(last)
-        seen, actions, log_densities = (torch.stack(part, 1) for part in zip(*taken, strict=True))
+        actions, log_densities = zip(*taken, strict=True)
         if self.env is not None and (scale := getattr(self.env, "scale", None)):
             rewards = scale(rewards, ends)
         weights = F.pad(self.gamma * (1 - ends), (1, 0), value=1).cumprod(1)
-        earned = F.pad(weights[:, :-1] * rewards, (1, 0)) - weights * alpha * log_densities[..., 0]
-
-        # The critics also take over at a random earlier step. That tells an actor how to avoid
-        # a sharp termination within the look-ahead, whose own gradient is all but zero.
-        rows = torch.arange(len(last), device=self.device)
-        early = torch.randint_like(rows, steps)
-        at = rows.repeat(2), torch.cat([torch.full_like(rows, steps), early])
-        values = self.policy.critic.values(shaped(seen[at], self.observation_space), actions[at])
-        deep, shallow = (earned.cumsum(1)[at] + weights[at] * values.mean(0)[:, 0]).chunk(2)
-        return deep.lerp(shallow, _SHALLOW), log_densities[:, 0].detach().mean()
+        values = self.policy.critic.values(shaped(last, self.observation_space), actions[-1])
+        earned = torch.cat([rewards, values.mean(0)], 1) - alpha * torch.cat(log_densities, 1)
+        return (weights * earned).sum(1), log_densities[0].detach().mean()
 
     def _act(self, observations: Any) -> tuple[Tensor, Tensor]:
         """Random actions `(B, A)` in [-1, 1], and their log-densities `(B, 1)`."""

@@ -44,5 +44,5 @@ nav:
       - sweeps.md
       - export.md
       - troubleshooting.md
-  - Reference: [api.md, commands.md, cores.md, environments.md, formats.md, glossary.md, architecture.md]
+  - Reference: [api.md, commands.md, cores.md, experiments.md, environments.md, formats.md, glossary.md, architecture.md]
   - results.md

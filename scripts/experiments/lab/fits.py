@@ -35,7 +35,7 @@ class Options:
     """Each seed has its own training data, held-out data and initial weights."""
     effort: float = 1.0
     """Multiplies the number of updates in every fit."""
-    out: Path = ROOT / "docs"
+    out: Path = ROOT / "runs" / "experiments"
     """The folder that gets results/ and images/."""
     cache: Path = ROOT / "runs" / "experiments"
     """The folder for fitted models."""

@@ -64,7 +64,7 @@ class Learning(Settings):
     penalty: NonNegative | None = None
     """The reward lost for each unit of the ensemble's disagreement. None: only offline."""
     range_penalty: NonNegative | None = None
-    """The same for each standard deviation beyond the data's range. None: only offline."""
+    """The same for each standard deviation beyond the data's range. None: by the task."""
     max_disagreement: Positive | None = None
     """Imagined episodes are truncated where the ensemble disagrees by more than this."""
     real_share: Annotated[float, Field(ge=0, le=1)] = 0.0

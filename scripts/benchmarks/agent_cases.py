@@ -27,15 +27,12 @@ class Case:
 
 _ABLATIONS: list[dict[str, Any]] = [
     {"algo_kwargs": {"lookahead": 0}},
-    {"horizon": 32},
-    {"explore": 0},
     {"curiosity": False},
 ]
 CASES = [
     *(Case("task", task, 3 if task.target >= 10_000 else 5) for task in TASKS.values()),
     *(Case("more", replace(TASKS[name], target=25_000), 3) for name in ROBOTS),
     *(Case("offline", Task(PENDULUM.name, -250, 10_000), 3, log, {}, log) for log in LOGS),
-    Case("planner", replace(PENDULUM, target=2000), 1),
     *(
         Case("ablation", TASKS[name], 3, "".join(f"{k}={v!r}" for k, v in change.items()), change)
         for name in ("Pendulum-v1", "InvertedDoublePendulum-v5", "worldmodel/SIR-v0")

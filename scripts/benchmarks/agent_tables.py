@@ -112,7 +112,7 @@ def main() -> None:
     tables = {
         "tasks": tasks(),
         "robots": robots(),
-        "offline": variants("Log", "offline", "planner"),
+        "offline": variants("Log", "offline"),
         "ablations": variants("Change", "ablation"),
     }
     for name, (head, *rows) in tables.items():

@@ -59,18 +59,6 @@ def offline(case: Case, seed: int) -> dict[str, Any]:
     }
 
 
-def planner(case: Case, seed: int) -> dict[str, Any]:
-    """The planner alone, one action at a time, in a model of random steps."""
-    model = wm.fit(wm.collect(case.task.name, case.task.target, seed=seed), seed=seed)
-    started = time.process_time()
-    real = wa.evaluate(wa.Planner(model), case.task.name)
-    seconds = time.process_time() - started
-    return {
-        "curve": [[case.task.target, round(seconds, 1), round(real.mean, 2)]],
-        "milliseconds": round(1000 * seconds / int(real.lengths.sum()), 1),
-    }
-
-
 def main(only: str = "", seeds: int = 5) -> None:
     """Measure the runs that the result file lacks, seed by seed.
 
@@ -79,7 +67,7 @@ def main(only: str = "", seeds: int = 5) -> None:
         seeds: The most seeds of any case.
     """
     torch.set_num_threads(1)
-    results, kinds = Results("agents", SOURCES), {"offline": offline, "planner": planner}
+    results, kinds = Results("agents", SOURCES), {"offline": offline}
     for seed in range(seeds):
         for case in CASES:
             if seed < case.seeds and re.search(only, key := f"{case.name}: {seed}"):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import Tensor
 
 from worldmodel import Rollouts, WorldModel
@@ -107,7 +108,8 @@ class Loop:
             agent = self._agent(state, model, length)
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
             if agent.scale or last or not self._explores(rollouts, model):
-                imagination = learning.imagination(horizon, rewards=rollouts.flat_rewards)
+                cautious = _cautious(learning, agent, rollouts)
+                imagination = cautious.imagination(horizon, rewards=rollouts.flat_rewards)
                 # A new policy makes up for the rounds that it missed.
                 missed = 0 if agent.scale else min(known * pace, _CATCH_UP)
                 remaining = 1 - known / self.ends[-1] if agent.scale else 1
@@ -222,6 +224,17 @@ class Loop:
         else:
             state.agent = replace(agent, memory=agent.memory and Tracker(model))
         return state.agent
+
+
+def _cautious(learning: Learning, agent: Agent, rollouts: Rollouts) -> Learning:
+    """On-policy episodes outlast the model's accuracy, and outside the data may end unforeseen.
+
+    By default, leaving the data therefore costs what a step usually earns.
+    """
+    brief = isinstance(agent.algorithm, OffPolicyAlgorithm)
+    if brief or learning.range_penalty is not None or not rollouts.terminated.any():
+        return learning
+    return replace(learning, range_penalty=max(float(np.median(rollouts.flat_rewards)), 0.0))
 
 
 def _rescaled(agent: Agent, model: WorldModel, rollouts: Rollouts) -> Agent:

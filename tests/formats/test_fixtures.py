@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 
 import worldmodel as wm
 import worldmodel_agents as wa
+from agent_tasks import BRIEF, Homing
 from stored_models import predictions, run_predictions
 from worldmodel.common import storage
 from worldmodel.common.storage import FORMAT_VERSION
@@ -65,3 +67,13 @@ def test_an_absurd_policy_is_refused_before_it_is_built(tmp_path, monkeypatch, s
     monkeypatch.setattr(torch.nn, "Linear", lambda *_, **__: pytest.fail("a layer was built"))
     with pytest.raises(wm.InputError, match="don't fit this policy"):
         wa.load_run(folder)
+
+
+def test_a_run_of_the_first_version_is_extended_from_its_real_steps(tmp_path):
+    folder = shutil.copytree(FIXTURES / "v1" / "resumable", tmp_path / "run")
+    before = wm.Rollouts.load(folder / "rollouts")
+    with warnings.catch_warnings(action="ignore"):  # of other versions of the libraries
+        run = wa.train(env := Homing(), 30, out=folder, resume=True, eval_episodes=0, **BRIEF)
+    assert len(env.actions) == 10
+    np.testing.assert_array_equal(run.rollouts.flat_actions[:20], before.flat_actions)
+    assert wa.load_run(folder / "earlier" / "20").evaluation is not None

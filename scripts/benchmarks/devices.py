@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from figures import Results, short, write_table
+from figures import Results, short
 from speed_peers import Chain, seconds, stepping
 
 import worldmodel as wm
@@ -30,7 +30,8 @@ def main() -> None:
     torch.set_num_threads(1)
     results = Results("devices")
     cpu, gpu = (results.get(device, measure, device) for device in ("cpu", "cuda"))
-    write_table("devices", ["Seconds", "One CPU core", "GPU"], [[k, cpu[k], gpu[k]] for k in cpu])
+    for name, taken in cpu.items():
+        print(f"{name}: {taken} s on one CPU core, {gpu[name]} s on the GPU")
 
 
 if __name__ == "__main__":

@@ -53,9 +53,7 @@ def short(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def write_table(
-    name: str, head: Sequence[str], rows: Iterable[Sequence[object]], page: str = "results.md"
-) -> None:
+def write_table(name: str, head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Replace the table that follows the comment `<!-- name -->`."""
 
     def cell(value: object) -> str:
@@ -65,7 +63,7 @@ def write_table(
 
     lines = [head, ["---"] * len(head), *rows]
     table = "".join(f"| {' | '.join(map(cell, line))} |\n" for line in lines)
-    file, marker = DOCS / page, f"<!-- {name} -->\n"
+    file, marker = DOCS / "results.md", f"<!-- {name} -->\n"
     table = marker + re.sub(r"(?<= )-(?=\d)", "−", table)
     file.write_text(
         re.sub(rf"{marker}(\|.*\n)*", lambda _: table, file.read_text("utf-8")), "utf-8"

@@ -9,7 +9,6 @@ from typing import Any
 
 import joblib
 import tyro
-from figures import write_table
 
 import worldmodel_agents as wa
 
@@ -32,7 +31,7 @@ def seconds(workers: int, trials: int) -> float:
 
 
 def main(trials: int = 8) -> None:
-    """Time both sweeps, and rewrite the table in docs/sweeps.md.
+    """Time both sweeps, and print their seconds.
 
     Args:
         trials: How many seeds each sweep runs.
@@ -41,9 +40,7 @@ def main(trials: int = 8) -> None:
         raise SystemExit("This benchmark needs two CPUs.")
     # Two go first, so that whatever the first sweep must load counts against them.
     two, one = (seconds(workers, trials) for workers in (2, 1))
-    head = ["Trials", "One worker", "Two workers", "Throughput"]
-    row = [trials, f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}×"]
-    write_table("scaling", head, [row], "sweeps.md")
+    print(f"{trials} trials: {one:.1f} s with one worker, {two:.1f} s with two, {one / two:.2f}×")
 
 
 if __name__ == "__main__":

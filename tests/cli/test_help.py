@@ -51,7 +51,7 @@ def test_the_flags_match_the_library():
     """They are written out again, because reading them from it would make the help slow."""
     parameters = inspect.signature(wa.train).parameters
     library = {*parameters, *(field.name for field in fields(wa.Learning))}
-    python_only = {"callback", "on_round", "on_start", "progress", "settings"}
+    python_only = {"callback", "encoder", "on_round", "on_start", "progress", "settings"}
     assert hints(COMMANDS["train"]).keys() - {"config", "core_kwargs"} == library - python_only
     for name in ("real_steps", "eval_episodes", "eval_seed"):
         assert getattr(Training(), name) == parameters[name].default

@@ -25,11 +25,11 @@ def test_its_export_acts_the_same(folder, tmp_path):
     runtime, trained = pytest.importorskip("onnxruntime"), wa.load_run(folder)
     wa.export_onnx(trained, tmp_path / "policy.onnx")
     session = runtime.InferenceSession(tmp_path / "policy.onnx")
-    state = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
+    state = np.zeros((1, session.get_inputs()[-1].shape[1]))
 
     def law(t, reading, last):
         rows = {"observation": reading, "setpoint": [46], "disturbances": [1], "last_action": last}
-        given = {name: np.float32([row]) for name, row in rows.items()} | {"state": state}
+        given = {name: np.float64([row]) for name, row in rows.items()} | {"state": state}
         action, state[:] = session.run(None, given)
         return action
 

@@ -112,8 +112,7 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
     gains = least / errors[0]
     gain = _SHARED_GAIN if _typical(gains[None])[0] < _SHARED_GAIN else _GAIN
     helped = (errors[0] > _UNEXPLAINED) & (gains < gain) & (lags > 0)
-    squares = np.square(changes - markov.predict(0))
-    helped &= np.square(squares.sum(0)) > _EVENTS * np.square(squares).sum(0)
+    helped &= _spread_out(changes - markov.predict(0))
     enough = (errors <= 0.9 * least + 0.1 * errors[0]).argmax(0)
 
     # Like the model's own head, the regression of the outcomes knows where the step led.
@@ -134,6 +133,12 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
     steps = np.r_[np.take(candidates, enough) * helped, echoes].max()
     noisy = np.median(least) > _NOISY
     return Memory(int(lags), int(steps), _correlation_time(dataset, columns) if noisy else 0)
+
+
+def _spread_out(values: np.ndarray) -> np.ndarray:
+    """Whether each column's size comes from enough steps, by their effective number."""
+    squares = np.square(values)
+    return np.square(squares.sum(0)) > _EVENTS * np.square(squares).sum(0)
 
 
 def random_features(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -202,7 +207,7 @@ def _echoes(
     action pays. It is picked on half of the rows, and must hold on the other half.
     """
     data, errors, echoes = dataset.rollouts, targets - predicted, np.zeros(targets.shape[1], int)
-    wanted = errors.std(0) > _UNEXPLAINED
+    wanted = (errors.std(0) > _UNEXPLAINED) & _spread_out(targets - targets.mean(0))
     wanted[:observed] &= len(scales.action_centre) > 0
     if not wanted.any() or longest < 1:
         return echoes
@@ -239,6 +244,7 @@ def _echoes(
         feature = past(rows.steps[~half], int(back) + 1)[:, column] * factors[~half, factor[pair]]
         error = errors[~half, number]
         gains = error**2 - (error - products[best] / energies[best] * feature) ** 2
+        gains = np.add.reduceat(gains, np.arange(0, len(gains), 25))  # neighbours err alike
         if gains.sum() > max(
             _ECHO * error @ error, _STANDARD_ERRORS * gains.std() * len(gains) ** 0.5
         ):

@@ -6,7 +6,7 @@ Data holds nothing beyond such a limit, so a network alone may learn that episod
 import numpy as np
 
 _EVIDENCE = 3
-"""So many endings must lie past a limit, and past no better one, for it to count."""
+"""A limit counts if so many endings lie past it, and past no better one, or if all do."""
 
 
 def find_limits(observations: np.ndarray, terminal: np.ndarray) -> np.ndarray:
@@ -21,7 +21,7 @@ def find_limits(observations: np.ndarray, terminal: np.ndarray) -> np.ndarray:
     edges = np.r_[-least, observations.max(0, where=going, initial=-np.inf)].astype(np.float64)
     beyond, limits = np.c_[-ended, ended] - edges, np.full(len(edges), np.inf)
     unexplained = beyond > 0
-    while (counts := unexplained.sum(0)).max() >= _EVIDENCE:
+    while (counts := unexplained.sum(0)).max() >= np.clip(len(ended), 1, _EVIDENCE):
         side = counts.argmax()
         limits[side] = edges[side] + beyond[beyond[:, side] > 0, side].min() / 2
         unexplained = unexplained[~unexplained[:, side]]

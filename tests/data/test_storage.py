@@ -79,7 +79,7 @@ def test_a_kill_between_the_two_renames_loses_nothing(tmp_path):
         ("thing.json", lambda data: data[:20], "damaged"),
         ("thing.json", lambda data: b"[]", "no format version"),
         ("thing.json", lambda data: data.replace(b"shape", b"shapf"), "cut or edited"),
-        ("thing.json", lambda data: data.replace(b'version": 1', b'version": 2'), "upgrade"),
+        ("thing.json", lambda data: data.replace(b'version": 2', b'version": 3'), "upgrade"),
         ("thing.safetensors", lambda data: data[:-1], "cut or edited"),
         ("thing.safetensors", lambda data: data[:-1] + b"\0", "cut or edited"),
     ],

@@ -40,6 +40,8 @@ _FEW_STEPS = 200
 """A linear start from fewer steps than this extrapolates too badly to be kept."""
 _SEEING = 6
 """The encoder of pictures is settled within one over this of the budget."""
+_PICTURE_WORK = 2
+"""Pictures give noisy columns and no speeds, so both networks train this many times as long."""
 _FRAMES = 3
 _MOMENTUM = 0.2
 """Scales move this share of the way to the data's in a round, so that no network sees a jump."""
@@ -71,6 +73,7 @@ class Loop:
         self.limit = time_limit(collector.env)
         self.cap = min(self.limit or STEP_CAP, STEP_CAP)
         self.work = total_work(ends[-1], learning.effort)
+        self.work *= _PICTURE_WORK if collector.observation_codec.pixels else 1
         self.constraints = learning.agent(collector.env, 0.0).constraints
 
     def play(self, state: RunState) -> None:

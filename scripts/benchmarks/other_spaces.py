@@ -63,7 +63,7 @@ def table(make: Make, steps: int, seed: int, seconds: float) -> tuple[Any, Make]
     values = np.zeros(size)
     for _ in range(500):
         values = np.where(tried, (paid + 0.99 * onward @ values.max(1)) / tried.clip(1), -1e4)
-    return SimpleNamespace(predict=lambda state, **_: (values[state].argmax(), None)), make
+    return SimpleNamespace(predict=lambda seen, **_: (values[seen].argmax(), None)), make
 
 
 class Case(NamedTuple):

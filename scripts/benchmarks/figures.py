@@ -54,7 +54,7 @@ def short(value: float) -> float:
 
 
 def write_table(name: str, head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Replace the table that follows the comment `<!-- name -->`."""
+    """Replace the table that follows the comment `<!-- name -->` in the results, and print it."""
 
     def cell(value: object) -> str:
         if isinstance(value, float):
@@ -63,6 +63,7 @@ def write_table(name: str, head: Sequence[str], rows: Iterable[Sequence[object]]
 
     lines = [head, ["---"] * len(head), *rows]
     table = "".join(f"| {' | '.join(map(cell, line))} |\n" for line in lines)
+    print(table)
     file, marker = DOCS / "results.md", f"<!-- {name} -->\n"
     table = marker + re.sub(r"(?<= )-(?=\d)", "−", table)
     file.write_text(

@@ -52,7 +52,9 @@ def test_imagined_pictures_move_as_the_real_ones_do(trained):
 
 def test_the_report_is_not_fooled_by_a_small_object(trained):
     assert trained.stability.film.errors[1] < 0.3
-    other = wm.collect(Homing(GREY, grey, push=lambda action: -action[0]), 200, seed=1)
+    # Full pushes on a reversed plant, so that the imagined dot never overlaps the real one.
+    backwards = Homing(GREY, grey, push=lambda action: -action[0])
+    other = wm.collect(backwards, 200, lambda frame: np.sign([place(frame) + 0.1]), seed=1)
     report = wm.stability(trained.model, other, "quick")
     assert report.film.errors[1] > 1 and report.verdict.level == "fail"
 

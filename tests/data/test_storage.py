@@ -22,7 +22,7 @@ def test_round_trip_keeps_layout_and_types(tmp_path):
     arrays = {"t": np.arange(6).reshape(2, 3).T, "scalar": np.array(2.5), "none": np.zeros((4, 0))}
     storage.write(tmp_path / "a" / "b", "thing", {"name": "é", "shape": (1, 2)}, arrays)
     header, read = storage.read(tmp_path / "a" / "b", "thing")
-    assert header == {"name": "é", "shape": [1, 2], "format_version": storage.FORMAT_VERSION}
+    assert header == {"name": "é", "shape": [1, 2], "format_version": 2}
     for name, array in arrays.items():
         np.testing.assert_array_equal(read[name], array, strict=True)
 

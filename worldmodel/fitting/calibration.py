@@ -2,7 +2,7 @@
 
 Every step was learned by some members, and held out from at most one. That member's error there
 overstates the ensemble's, which averages errors away, and the ensemble's own error understates it.
-So each gives a factor, and the two are averaged geometrically.
+So each gives a factor, and their weighted geometric mean is taken.
 """
 
 import numpy as np
@@ -22,6 +22,11 @@ _WINDOWS = {6: 2, 24: 1, 100: 1}
 _LEAST, _MOST = 12, 400
 """The limits on one share's forecasts. A fit too brief for the least is left uncalibrated."""
 _ENOUGH = 10
+_OWN_WEIGHT = 1 / 3
+_MANY_FORECASTS = 32
+"""Below this horizon there are enough forecasts to pool only the nearest horizons."""
+_DOUBLING, _WIDEST = 7, 3
+"""Intervals double where the data holds only so many separate forecasts, up to this factor."""
 
 
 @torch.inference_mode()
@@ -44,7 +49,10 @@ def calibrate(
             for length, share in _WINDOWS.items()
         ]
     own, ensemble = (np.concatenate(kind, 2) for kind in zip(*parts, strict=True))
-    return np.sqrt(_quantiles(own, dataset.steps) * _quantiles(ensemble, dataset.steps))
+    high, low = _quantiles(own, dataset.steps), _quantiles(ensemble, dataset.steps)
+    # A forecast that spans much of the data runs mostly through steps that were trained on.
+    scarcity = np.square(_DOUBLING * np.array(HORIZONS)[:, None] / dataset.steps)
+    return low * (high / low) ** _OWN_WEIGHT * np.minimum(1 + scarcity, _WIDEST)
 
 
 def missing_readings(dataset: Dataset, first: np.ndarray, length: int) -> np.ndarray | None:
@@ -97,13 +105,14 @@ def _scores(
 
 
 def _quantiles(scores: np.ndarray, steps: int) -> np.ndarray:
-    """Each level's quantile, over the horizons from h/2 to 2h. The first step stands alone.
+    """Each level's quantile, over neighbouring horizons. The first step stands alone.
 
     The data holds `steps / h` separate forecasts, which sets the finite-sample correction.
     """
     factors = np.ones((*scores.shape[:2], scores.shape[-1]))
     for knot, horizon in enumerate(HORIZONS):
-        near = slice(max(knot - 2, 0), knot + 3 if knot else 1)
+        reach = min(knot, 1 if horizon < _MANY_FORECASTS else 2)
+        near = slice(knot - reach, knot + reach + 1)
         pooled = np.sort(scores[:, near].reshape(len(LEVELS), -1, scores.shape[-1]), 1)
         counts = (~np.isnan(pooled)).sum(1)
         share = np.minimum(np.array(LEVELS)[:, None] * (1 + horizon / steps), 1)

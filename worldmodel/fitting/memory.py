@@ -20,7 +20,7 @@ _CANDIDATES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _BRIEF_ROWS, _FEATURES, _RANDOM_FEATURES = 8000, 256, 256
 _PRICE = 8
 """A feature costs a network about this many times what it costs a regression."""
-_UNEXPLAINED = 0.15
+_UNEXPLAINED = 0.25
 """The past can matter to a target only if the present leaves this share of its size open."""
 _GAIN, _SHARED_GAIN = 0.4, 0.6
 """It does if it shrinks that error to the first share, or the typical column's to the second. On a
@@ -30,6 +30,8 @@ _EVENTS = 12
 _ECHO, _STANDARD_ERRORS = 0.2, 3
 """It also does if one value from the past explains this share of the remaining variance, by a
 margin that a few spikes can't give."""
+_BLOCK = 25
+"""Neighbouring steps err alike, so they are kept together in blocks of so many."""
 _NOISY = 0.5
 _SCANNED_ACTIONS = 8
 
@@ -110,9 +112,10 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
         )
     least = errors.min(0)
     gains = least / errors[0]
-    gain = _SHARED_GAIN if _typical(gains[None])[0] < _SHARED_GAIN else _GAIN
+    shared = _typical(gains[None])[0] < _SHARED_GAIN and np.median(errors[0]) > _UNEXPLAINED
+    gain = _SHARED_GAIN if shared else _GAIN
     helped = (errors[0] > _UNEXPLAINED) & (gains < gain) & (lags > 0)
-    helped &= _spread_out(changes - markov.predict(0))
+    helped &= _has_many_events(changes - markov.predict(0))
     enough = (errors <= 0.9 * least + 0.1 * errors[0]).argmax(0)
 
     # Like the model's own head, the regression of the outcomes knows where the step led.
@@ -135,7 +138,7 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
     return Memory(int(lags), int(steps), _correlation_time(dataset, columns) if noisy else 0)
 
 
-def _spread_out(values: np.ndarray) -> np.ndarray:
+def _has_many_events(values: np.ndarray) -> np.ndarray:
     """Whether each column's size comes from enough steps, by their effective number."""
     squares = np.square(values)
     return np.square(squares.sum(0)) > _EVENTS * np.square(squares).sum(0)
@@ -207,7 +210,7 @@ def _echoes(
     action pays. It is picked on half of the rows, and must hold on the other half.
     """
     data, errors, echoes = dataset.rollouts, targets - predicted, np.zeros(targets.shape[1], int)
-    wanted = (errors.std(0) > _UNEXPLAINED) & _spread_out(targets - targets.mean(0))
+    wanted = (errors.std(0) > _UNEXPLAINED) & _has_many_events(targets - targets.mean(0))
     wanted[:observed] &= len(scales.action_centre) > 0
     if not wanted.any() or longest < 1:
         return echoes
@@ -229,7 +232,7 @@ def _echoes(
         values = np.hstack([seen, inputs, inputs - data.flat_inputs[before]]) - centre
         return values.astype(np.float32, copy=False) * (age >= lag)[:, None]
 
-    half = np.arange(len(errors)) // 25 % 2 == 0
+    half = np.arange(len(errors)) // _BLOCK % 2 == 0
     weighted = (errors[half][:, target] * factors[half][:, factor]).T.astype(np.float32)
     squares, found = np.square(factors[half]).T.astype(np.float32), []
     for lag in range(1, longest + 1):
@@ -244,7 +247,7 @@ def _echoes(
         feature = past(rows.steps[~half], int(back) + 1)[:, column] * factors[~half, factor[pair]]
         error = errors[~half, number]
         gains = error**2 - (error - products[best] / energies[best] * feature) ** 2
-        gains = np.add.reduceat(gains, np.arange(0, len(gains), 25))  # neighbours err alike
+        gains = np.add.reduceat(gains, np.arange(0, len(gains), _BLOCK))
         if gains.sum() > max(
             _ECHO * error @ error, _STANDARD_ERRORS * gains.std() * len(gains) ** 0.5
         ):

@@ -37,7 +37,7 @@ def encoded(
     else:
         features, projection = _fit_encoder(rollouts, rollouts.frames, encoder)
     columns = features.of(rollouts.frames) @ projection[:-1] + projection[-1]
-    examples = _spread_out(columns, min(_EXAMPLES, _EXAMPLE_BYTES // rollouts.frames.shape[1]))
+    examples = _far_apart(columns, min(_EXAMPLES, _EXAMPLE_BYTES // rollouts.frames.shape[1]))
     codec, missing = (
         PictureCodec(features, projection, rollouts.frames[examples]),
         rollouts.flat_missing,
@@ -107,7 +107,7 @@ def _residuals(seen: np.ndarray, targets: np.ndarray, rng: np.random.Generator) 
     return (targets - features @ (solved @ targets)) / np.maximum(1 - leverage, 0.1)[:, None]
 
 
-def _spread_out(columns: np.ndarray, count: int) -> list[int]:
+def _far_apart(columns: np.ndarray, count: int) -> list[int]:
     """Rows that each lie farthest from those before them."""
     chosen, distances = [0], np.full(len(columns), np.inf)
     while len(chosen) < count:

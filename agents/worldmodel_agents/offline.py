@@ -17,16 +17,12 @@ from worldmodel_agents.evaluation import evaluate_imagined
 from worldmodel_agents.policy.learner import imagined_env, learn, reach
 from worldmodel_agents.policy.model_error import LONGEST, model_error
 from worldmodel_agents.runs.run import Run, conclude
-from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.algorithms import Algo
 from worldmodel_agents.sb3.isolation import isolated
-from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.scaling import RewardScale, standardise
 from worldmodel_agents.settings import Learning, learning_from
 
 _WORK = {"quick": 200, "normal": 500}
-_STAGES = 4
-"""The learning rate falls in so many steps."""
 _LOOKAHEAD = 10
 """A tracking policy looks this many steps past the time that a move takes to be felt."""
 _HELD_OUT = 0.05
@@ -93,7 +89,8 @@ def _on_task(task: Tracking, learning: Learning, rng: np.random.Generator) -> Ru
         learning = replace(learning, algo_kwargs=ahead | learning.algo_kwargs)
     agent = learning.agent(task, learning.discount(horizon), work=work)
     agent = replace(agent, scale=RewardScale(0.0, 0.0, 1.0))
-    _train(agent, TrackingVecEnv(task, agent.algorithm.n_envs), learning, work, None, rng)
+    imagined = TrackingVecEnv(task, agent.algorithm.n_envs)
+    learn(agent, imagined, learning, learning.steps(agent, work), (1, 0), None, rng)
     used = replace(learning, core=task.model.core).describe(agent) | describe(
         {"task": task.settings}
     )
@@ -123,7 +120,7 @@ def _on_data(
         remembered = choose_memory(data).steps
     length, work = model.episode_length, _WORK[learning.effort]
     memory = learning.remembers(model, remembered > 0)
-    agent = learning.agent(model, learning.discount(length), memory, work)
+    agent = learning.agent(model, learning.discount(length, model.terminates), memory, work)
     if not memory:
         standardise(agent.algorithm.policy, model)
 
@@ -135,24 +132,12 @@ def _on_data(
     unset: dict[str, Any] = {k: v for k, v in defaults.items() if getattr(learning, k) is None}
     learning = replace(learning, **unset)
     imagination = learning.imagination(
-        learning.horizon or reach(agent, trusted, length), reward, rewards
+        model, learning.horizon or reach(agent, trusted, length), reward, rewards
     )
-    _train(agent, imagined_env(agent, model, imagination), learning, work, real, rng)
+    imagined = imagined_env(agent, model, imagination)
+    learn(agent, imagined, learning, learning.steps(agent, work), (1, 0), real, rng)
     metrics = {"real_steps": 0, "settings": learning.describe(agent)}
     return Run(agent, model, rollouts, metrics, held_out=held_out)
-
-
-def _train(
-    agent: Agent,
-    imagined: ImaginedVecEnv,
-    learning: Learning,
-    work: float,
-    real: Rollouts | None,
-    rng: np.random.Generator,
-) -> None:
-    steps = -(-learning.steps(agent, work) // _STAGES)
-    for remaining in np.linspace(1, 0, _STAGES, endpoint=False).tolist():
-        learn(agent, imagined, learning, steps, remaining, real, rng)
 
 
 def _sample_rewards(

@@ -14,6 +14,7 @@ type Effort = Literal["quick", "normal"]
 _ROUNDS = {"quick": 6, "normal": 20}
 _ROUND_STEPS = 25, 250
 """At the normal effort, the least and the most real steps between refits."""
+_LAST_SHARE, _SMALL_BUDGET = 1 / 3, 2000
 _CAREFUL = np.array([40, 70, 100, 140, 190, 250, 330, 420])
 
 
@@ -32,12 +33,23 @@ def round_ends(
     return np.union1d(ends, early)[1:].astype(int).tolist()
 
 
-def total_work(real_steps: int, effort: Effort) -> float:
+def total_work(real_steps: int, effort: Effort, pictures: bool = False) -> float:
     """A whole run's training. A unit is about one update of the actor.
 
     A small budget suggests a small task, which needs much the same training whatever its data.
-    From 10,000 real steps on, each gets the same.
+    From 10,000 real steps on, each gets the same. Pictures give noisy columns and no speeds, so
+    they get twice as much.
     """
     if effort == "quick":
-        return max(4 * math.sqrt(real_steps), 200)
-    return max(17 * math.sqrt(real_steps), 0.65 * real_steps * min(real_steps / 10_000, 1))
+        return max(4 * math.sqrt(real_steps), 200) * (1 + pictures)
+    steady = 0.65 * real_steps * min(real_steps / 10_000, 1)
+    return max(17.5 * math.sqrt(real_steps), steady) * (1 + pictures)
+
+
+def share_left(steps: int, real_steps: int) -> float:
+    """The share of that training that is left once the round that ends at `steps` is over.
+
+    Much is kept for the last round, which has the best model and gives the policy that is returned.
+    """
+    kept = _LAST_SHARE * min(_SMALL_BUDGET / real_steps, 1)
+    return kept * (steps < real_steps) + (1 - kept) * (1 - steps / real_steps)

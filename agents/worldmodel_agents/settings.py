@@ -37,7 +37,10 @@ from worldmodel_agents.schedule import Effort
 _LIMIT_PRICE = 20
 """In standard deviations of the reward, for each one of an output past its limit."""
 _FORESIGHT = 100
-"""The discount looks this many steps ahead, or over a whole episode if that is shorter."""
+"""The discount looks this many steps ahead, or over a whole episode if that is shorter. Where
+episodes can terminate it looks twice as far, or a lunge that ends in a fall would pay."""
+_FEW_STARTS = 3000
+"""Among fewer logged states, too few lie on the way that a good policy takes from a reset."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class Learning(Settings):
         core_settings(self.core)
         require_device(self.device)
         members = resolve("normal", 1, self.fit_kwargs)[1].members
-        if self.imagination(1).wary:
+        if self.imagination(None, 1).wary:
             require_ensemble(members)
         if not all(isinstance(each, BaseCallback) or callable(each) for each in self.callbacks):
             raise InputError("callback must be an SB3 callback, a function or a list of them.")
@@ -102,16 +105,21 @@ class Learning(Settings):
         given = [] if self.callback is None else self.callback
         return list(given) if isinstance(given, list | tuple) else [given]
 
-    def discount(self, episode_length: int) -> float:
-        return self.algo_kwargs.get("gamma", 1 - 1 / min(episode_length, _FORESIGHT))
+    def discount(self, episode_length: int, terminates: bool = False) -> float:
+        foresight = min(episode_length, _FORESIGHT * (1 + terminates))
+        return self.algo_kwargs.get("gamma", 1 - 1 / foresight)
 
     def imagination(
-        self, horizon: int, reward: RewardFunction | None = None, rewards: Any = None
+        self,
+        model: WorldModel | None,
+        horizon: int,
+        reward: RewardFunction | None = None,
+        rewards: Any = None,
     ) -> Imagination:
         """How the policy's imagined episodes run. Some typical `rewards` set the limits' price."""
         return Imagination(
             horizon,
-            "both",
+            "anywhere" if model and model.starts.usable.sum() > _FEW_STARTS else "both",
             reward=reward,
             penalty=self.penalty or 0,
             range_penalty=self.range_penalty or 0,

@@ -122,7 +122,8 @@ class Codec:
 
     def row(self, values: Any, leading: int) -> np.ndarray:
         """Members → all of their numbers: the packed ones, and then the frames."""
-        packed, frames = self.pack(values, leading), self.frames(values, leading)
+        packed = self.pack(values, leading)
+        frames = self.frames(values, leading) if self.pictures else None
         return packed if frames is None else np.concatenate([packed, frames], axis=-1)
 
     def member(self, row: np.ndarray) -> Any:
@@ -139,7 +140,7 @@ class Codec:
             good[..., self._strict] &= np.rint(strict := packed[..., self._strict]) == strict
         if missing:
             good |= np.isnan(packed)
-        if not good.all():
+        if np.count_nonzero(good) < good.size:  # several times faster than `all` on one row
             *index, column = np.argwhere(~good)[0].tolist()
             place = f" at index {index}" if index else ""
             place = place if rows is None else f" in row {rows[index[0]]}"

@@ -30,7 +30,7 @@ from worldmodel.model.network import Dynamics, Network, State
 from worldmodel.model.preprocessor import Preprocessor
 from worldmodel.model.trace import Trace
 
-_SHARED: dict[str, Any] = {"learning_rate": 0.012, "prior": 0.05, "holdout": 0.0}
+_SHARED: dict[str, Any] = {"learning_rate": 0.012, "prior": 0.3, "holdout": 0.0}
 _OBSERVED = _SHARED | {"horizon": 1, "context": 1, "batch": 128, "lags": 0}
 _HIDDEN = _SHARED | {"horizon": 4, "context": 4, "batch": 48}
 _CATCH_UP = 100, 1000

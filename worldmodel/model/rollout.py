@@ -47,6 +47,11 @@ class Trajectory:
         state = self._steps[-1].state
         return state.gathered() if self._split else state
 
+    @property
+    def states(self) -> list[State]:
+        """The state after each step, as the next one read it."""
+        return [step.state for step in self._steps]
+
     @cached_property
     def observations(self) -> Tensor:
         """`(B, H, obs)`: where each step led."""

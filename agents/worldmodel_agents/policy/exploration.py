@@ -15,7 +15,7 @@ from worldmodel_agents.sb3.value_iteration import action_values
 
 _BONUS, _RESOLVE = 5.0, 5
 
-_NOISE, _PERSISTENCE = 0.1, 0.7
+_NOISE, _PERSISTENCE = 0.15, 0.7
 """As a share of the action's range, and as the correlation from one step to the next."""
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.utils import ConstantSchedule
+from stable_baselines3.common.utils import LinearSchedule
 
 from worldmodel import Imagination, Rollouts, WorldModel
 from worldmodel_agents.noise import is_noisy
@@ -44,13 +44,14 @@ def learn(
     imagined: ImaginedVecEnv,
     learning: Learning,
     steps: int,
-    remaining: float,
+    remaining: tuple[float, float],
     real: Rollouts | None,
     rng: np.random.Generator,
 ) -> dict[str, float]:
     """Train on for `steps` imagined steps, and give the figures that SB3 logged.
 
-    `remaining` is the share of the whole run's training that is left, for the learning rate.
+    `remaining` is the share of the whole run's training that is left, before and after these
+    steps. It sets the learning rate.
     """
     algorithm, scale = agent.algorithm, agent.scale
     assert scale is not None
@@ -75,8 +76,10 @@ def learn(
     known = inspect.signature(algorithm.learn).parameters
     extra = {name: value for name, value in wanted.items() if name in known}
     schedule = algorithm.lr_schedule
-    try:
-        algorithm.lr_schedule = ConstantSchedule(schedule(min(remaining / _COOLING, 1)))
+    first, last = (schedule(min(share / _COOLING, 1)) for share in remaining)
+    try:  # SB3's progress counts from the algorithm's very first step
+        origin = first + (first - last) * algorithm.num_timesteps / steps
+        algorithm.lr_schedule = LinearSchedule(origin, last, 1.0)
         algorithm.learn(steps, callbacks, log_interval=None, **extra)  # type: ignore[arg-type]
     finally:
         algorithm.lr_schedule = schedule

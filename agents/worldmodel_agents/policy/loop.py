@@ -28,20 +28,16 @@ from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.isolation import isolated
 from worldmodel_agents.sb3.value_iteration import ValueIteration
 from worldmodel_agents.scaling import RewardScale, standardise
-from worldmodel_agents.schedule import total_work
+from worldmodel_agents.schedule import share_left, total_work
 from worldmodel_agents.settings import Learning
 
 _MODEL_UPDATES = 0.6
 """For each unit of work."""
-_LAST_ROUND = 2
-"""The last round's model and policy are the ones returned, so they train this much longer."""
 _CATCH_UP = 300
 _FEW_STEPS = 200
 """A linear start from fewer steps than this extrapolates too badly to be kept."""
 _SEEING = 6
 """The encoder of pictures is settled within one over this of the budget."""
-_PICTURE_WORK = 2
-"""Pictures give noisy columns and no speeds, so both networks train this many times as long."""
 _FRAMES = 3
 _MOMENTUM = 0.2
 """Scales move this share of the way to the data's in a round, so that no network sees a jump."""
@@ -72,8 +68,8 @@ class Loop:
         self.collector, self.learning, self.ends, self.seed = collector, learning, ends, seed
         self.limit = time_limit(collector.env)
         self.cap = min(self.limit or STEP_CAP, STEP_CAP)
-        self.work = total_work(ends[-1], learning.effort)
-        self.work *= _PICTURE_WORK if collector.observation_codec.pixels else 1
+        pictures = collector.observation_codec.pixels > 0
+        self.work = total_work(ends[-1], learning.effort, pictures)
         self.constraints = learning.agent(collector.env, 0.0).constraints
 
     def play(self, state: RunState) -> None:
@@ -89,33 +85,29 @@ class Loop:
             self.collector.run(self.ends[number] - known, policy)
         state.rollouts = rollouts = self.collector.rollouts()
         record = self._real_figures(rollouts, known)
-        doubled = known.bit_length() < rollouts.steps.bit_length()
+        doubled = _halvings(known, self.ends[-1]) > _halvings(rollouts.steps, self.ends[-1])
         if rollouts.frames is not None and doubled and _SEEING * known <= self.ends[-1]:
             state.model = state.agent = None  # the encoder is fitted anew, and all rests on it
         rollouts = encoded(
             rollouts, state.model.observation_codec if state.model else None, learning.encoder
         )
-        pace, length = (
-            self.work / self.ends[-1],
-            self.episode_length(),
-        )
-        work = pace * (rollouts.steps - known) * (_LAST_ROUND if last and number else 1)
+        before, after = (share_left(steps, self.ends[-1]) for steps in (known, rollouts.steps))
+        work, length = self.work * (before - after), self.episode_length()
 
         with isolated(seeds[1]):
             if state.model is not None:
                 record |= model_error(state.model, rollouts, known)._asdict()
-            # The data has doubled. Late in a run, there would be no time to learn anew.
-            if doubled and 2 * known <= self.ends[-1]:
-                self._choose_memory(state, rollouts, afresh=known < _FEW_STEPS)
+            if doubled:
+                self._reconsider(state, rollouts, known)
             model = self._refit(state, rollouts, math.ceil(_MODEL_UPDATES * work), rng)
             agent = self._agent(state, model, length)
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
             if agent.scale or last or not self._explores(rollouts, model):
                 cautious = _cautious(learning, agent, rollouts)
-                imagination = cautious.imagination(horizon, rewards=rollouts.flat_rewards)
+                imagination = cautious.imagination(model, horizon, rewards=rollouts.flat_rewards)
                 # A new policy makes up for the rounds that it missed.
-                missed = 0 if agent.scale else min(known * pace, _CATCH_UP)
-                remaining = 1 - known / self.ends[-1] if agent.scale else 1
+                missed = 0 if agent.scale else min(self.work * (1 - before), _CATCH_UP)
+                remaining = before if agent.scale else 1, after
                 steps = learning.steps(agent, work + missed)
                 state.agent = agent = _rescaled(agent, model, rollouts)
                 imagined = imagined_env(agent, model, imagination)
@@ -196,12 +188,17 @@ class Loop:
             return Planner(model, horizon=8, interval=2, seed=seed, guide=agent)
         return Noisy(agent, seed)
 
-    def _choose_memory(self, state: RunState, rollouts: Rollouts, afresh: bool) -> None:
-        """Ask the data. A core that must now carry more than its lags do has to begin afresh."""
+    def _reconsider(self, state: RunState, rollouts: Rollouts, known: int) -> None:
+        """Ask the data what memory it needs, now that it has doubled, and begin the model afresh.
+
+        Scales and a linear start from half the data make a worse model for good. Only a model
+        whose latent state the policy has learned to read is kept, if its core can carry the memory.
+        """
         lags, steps, _ = choose_memory(rollouts)
         if rollouts.frames is not None:  # no frame shows a speed
             lags, steps = max(lags, _FRAMES), max(steps, _FRAMES)
-        if afresh or (steps > lags and state.memory[1] <= state.memory[0]):
+        read = known >= _FEW_STEPS and state.agent is not None and state.agent.memory is not None
+        if not read or (steps > lags and state.memory[1] <= state.memory[0]):
             state.model = None
         state.memory = (lags, steps) if steps else (0, 0)
 
@@ -223,10 +220,17 @@ class Loop:
         memory = learning.remembers(model, state.memory[1] > 0)
         shape = agent and agent.scale and (type(agent.algorithm), agent.memory is not None)
         if agent is None or shape != (learning.kind(model, memory), memory):
-            state.agent = learning.agent(model, learning.discount(length), memory, self.work)
+            state.agent = learning.agent(
+                model, learning.discount(length, model.terminates), memory, self.work
+            )
         else:
             state.agent = replace(agent, memory=agent.memory and Tracker(model))
         return state.agent
+
+
+def _halvings(steps: int, budget: int) -> float:
+    """How often the budget can be halved and still hold `steps`."""
+    return (budget // steps).bit_length() if steps else math.inf
 
 
 def _cautious(learning: Learning, agent: Agent, rollouts: Rollouts) -> Learning:

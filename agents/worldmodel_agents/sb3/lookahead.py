@@ -1,7 +1,7 @@
 """SAC whose actor follows the gradient of a few imagined steps, and then of the critics."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from stable_baselines3 import SAC
@@ -19,21 +19,40 @@ from worldmodel_agents.sb3.policies import LookaheadPolicy
 _ENTROPY_RATE = 0.01
 _PESSIMISM = 0.5
 """Targets lie this share of the way from the critics' mean to the least of them."""
-_CLIP = 2.0
-"""No row's gradient exceeds the median row's by more than this factor."""
+_STRIDE, _STRIDE_HORIZON = 6, 8
+"""By default the actor looks so many steps ahead for each so many of the horizon."""
+_MOST_STRIDES = 4
+_LAMBDA = 0.9
+
+
+class _Imagined(NamedTuple):
+    """H steps of N rows. The lists have an entry for each step, and one for where the last led."""
+
+    seen: list[Tensor]
+    actions: list[Tensor]
+    log_densities: Tensor  # (N, H + 1)
+    rewards: Tensor  # (N, H)
+    discounts: Tensor  # (N, H), which fall to 0 at a termination
+
+    @property
+    def weights(self) -> Tensor:
+        """`(N, H + 1)`: by how much each step counts at the first."""
+        return F.pad(self.discounts, (1, 0), value=1).cumprod(1)
 
 
 class LookaheadSAC(SAC):
     """Soft actor-critic with stochastic value gradients, on an `ImaginedVecEnv`.
 
-    The critics learn from the replay buffer, as in SAC. After their `gradient_steps` updates the
-    actor takes one, on a return that is imagined on from where the environments stand. The other
-    arguments are SAC's, and `SAC.load` opens what `save` writes.
+    The actor learns from a return that is imagined on from where the environments stand. The
+    critics learn from the replay buffer, as in SAC, and take one of their `gradient_steps` on the
+    λ-returns of those imagined steps. The other arguments are SAC's, and `SAC.load` opens what
+    `save` writes.
 
     Args:
-        lookahead: The most imagined steps before the critics take over. It never exceeds the
-            environment's horizon. It is 0, which is plain SAC, where no gradient leads through the
-            model: with a reward function, or with categories in the observations or the actions.
+        lookahead: The imagined steps before the critics take over, up to the environment's horizon.
+            None takes three quarters of that horizon, and updates the actor so much less often. It
+            takes 6 if episodes can terminate, since no gradient sees past that jump. It is 0, which
+            is plain SAC, with a reward function, or with categories in the observations or actions.
         actor_rate: The actor's learning rate, as a multiple of the critics' `learning_rate`.
     """
 
@@ -43,9 +62,15 @@ class LookaheadSAC(SAC):
     policy: LookaheadPolicy
 
     def __init__(
-        self, policy: Any, env: Any, lookahead: int = 5, actor_rate: float = 1.0, **kwargs: Any
+        self,
+        policy: Any,
+        env: Any,
+        lookahead: int | None = None,
+        actor_rate: float = 1.0,
+        **kwargs: Any,
     ) -> None:
-        require_count("lookahead", lookahead, 0, 1000)
+        if lookahead is not None:
+            require_count("lookahead", lookahead, 0, 1000)
         require_number("actor_rate", actor_rate)
         self.lookahead, self.actor_rate = lookahead, actor_rate
         super().__init__(policy, env, **kwargs)
@@ -57,67 +82,114 @@ class LookaheadSAC(SAC):
         update_learning_rate(self.actor.optimizer, self.actor_rate * rate)
         alpha = self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.exp()
         alpha = alpha.detach()
-        for _ in range(gradient_steps):
+        steps, every = self._reach()
+        for _ in range(max(gradient_steps - bool(steps), 1)):
             assert self.replay_buffer is not None
             batch = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
-            critic_loss = self._train_critics(batch, alpha)
+            self._learn_replayed(batch, alpha)
+        if self.num_timesteps // self.n_envs % every:
+            return
 
-        returns, log_density = self._soft_returns(batch.observations, alpha)
-        _descend(self.actor.optimizer, -returns.mean())
-        if self.ent_coef_optimizer is not None and self.log_ent_coef is not None:
-            update_learning_rate(self.ent_coef_optimizer, _ENTROPY_RATE)
-            _descend(
-                self.ent_coef_optimizer,
-                -self.log_ent_coef * (log_density + float(self.target_entropy)),
+        if steps:
+            imagined = self._imagine(steps)
+            last = shaped(imagined.seen[-1], self.observation_space)
+            values = self.policy.critic.values(last, imagined.actions[-1]).mean(0)
+            earned = torch.cat([imagined.rewards, values], 1) - alpha * imagined.log_densities
+            returns, log_densities = (
+                (imagined.weights * earned).sum(1),
+                imagined.log_densities[:, 0],
             )
-        figures = {"critic_loss": critic_loss, "actor_loss": -returns.mean(), "ent_coef": alpha}
-        for name, value in (figures | {"entropy": -log_density}).items():
+        else:
+            action, log_densities = self._act(batch.observations)
+            values = self.policy.critic.values(batch.observations, action).mean(0)
+            returns = values - alpha * log_densities
+        _descend(self.actor.optimizer, -returns.mean())
+        if steps:
+            self._learn_imagined(imagined, alpha)
+        entropy = -log_densities.detach().mean()
+        if self.ent_coef_optimizer is not None and self.log_ent_coef is not None:
+            update_learning_rate(self.ent_coef_optimizer, _ENTROPY_RATE * every)
+            surplus = entropy - float(self.target_entropy)
+            _descend(self.ent_coef_optimizer, self.log_ent_coef * surplus)
+        figures = {"actor_loss": -returns.mean(), "ent_coef": alpha, "entropy": entropy}
+        for name, value in figures.items():
             self.logger.record_mean(f"train/{name}", value.item())
 
-    def _train_critics(self, batch: Any, alpha: Tensor) -> Tensor:
-        critic, target = self.policy.critic, self.policy.critic_target
+    def _reach(self) -> tuple[int, int]:
+        """How many steps the actor looks ahead, and after how many of the environments' it does."""
+        simulator = self._simulator()
+        if not simulator.differentiable:
+            return 0, 1
+        if self.lookahead is not None:
+            return min(self.lookahead, simulator.horizon), 1
+        strides = min(max(simulator.horizon // _STRIDE_HORIZON, 1), _MOST_STRIDES)
+        strides = 1 if simulator.model.terminates else strides
+        return min(strides * _STRIDE, simulator.horizon), strides
+
+    def _imagine(self, steps: int) -> _Imagined:
+        space: Any = self.action_space
+        low, high = (
+            torch.tensor(end.ravel(), dtype=torch.float32, device=self.device)
+            for end in (space.low, space.high)
+        )
+        middle, reach, taken = (low + high) / 2, (high - low) / 2, []
+
+        def policy(seen: Tensor) -> Tensor:
+            taken.append((seen, *self._act(shaped(seen, self.observation_space))))
+            return torch.addcmul(middle, taken[-1][1], reach)
+
+        last, rewards, ends = self._simulator().look_ahead(policy, steps)
+        policy(last)
+        seen, actions, log_densities = map(list, zip(*taken, strict=True))
+        if scale := getattr(self.env, "scale", None):
+            rewards = scale(rewards, ends)
+        return _Imagined(
+            seen, actions, torch.cat(log_densities, 1), rewards, self.gamma * (1 - ends)
+        )
+
+    def _learn_replayed(self, batch: Any, alpha: Tensor) -> None:
         with torch.no_grad():
             action, log_density = self._act(batch.next_observations)
-            values = target.values(batch.next_observations, action)
-            onward = values.mean(0).lerp(values.amin(0), _PESSIMISM) - alpha * log_density
+            onward = self._target_values(batch.next_observations, action) - alpha * log_density
             discount = self.gamma if batch.discounts is None else batch.discounts
             wanted = batch.rewards + (1 - batch.dones) * discount * onward
-        loss = (critic.values(batch.observations, batch.actions) - wanted).square().mean()
+        self._fit_critics(batch.observations, batch.actions, wanted)
+
+    def _learn_imagined(self, imagined: _Imagined, alpha: Tensor) -> None:
+        """These targets carry a late reward or a fall back several steps in one update."""
+        with torch.no_grad():
+            before, after = (
+                (
+                    shaped(torch.cat(imagined.seen[part]), self.observation_space),
+                    torch.cat(imagined.actions[part]),
+                )
+                for part in (slice(-1), slice(1, None))
+            )
+            values = self._target_values(*after).view(-1, len(imagined.rewards))
+            returns = [values[-1]]
+            for h in reversed(range(len(values))):
+                onward = (
+                    values[h].lerp(returns[0], _LAMBDA) - alpha * imagined.log_densities[:, h + 1]
+                )
+                returns.insert(0, imagined.rewards[:, h] + imagined.discounts[:, h] * onward)
+            weights = imagined.weights[:, :-1].T.reshape(-1, 1)
+        self._fit_critics(*before, torch.cat(returns[:-1])[:, None], weights)
+
+    def _target_values(self, observations: Any, actions: Tensor) -> Tensor:
+        values = self.policy.critic_target.values(observations, actions)
+        return values.mean(0).lerp(values.amin(0), _PESSIMISM)
+
+    def _fit_critics(
+        self, observations: Any, actions: Tensor, wanted: Tensor, weights: Tensor | float = 1.0
+    ) -> None:
+        critic, target = self.policy.critic, self.policy.critic_target
+        loss = (weights * (critic.values(observations, actions) - wanted).square()).mean()
         _descend(critic.optimizer, loss)
+        self.logger.record_mean("train/critic_loss", loss.item())
         self._n_updates += 1
         if self._n_updates % self.target_update_interval == 0:
             for slow, fast in zip(target.parameters(), critic.parameters(), strict=True):
                 slow.data.lerp_(fast.data, self.tau)
-        return loss
-
-    def _soft_returns(self, replayed: Any, alpha: Tensor) -> tuple[Tensor, Tensor]:
-        """The returns that the actor is to raise, and the mean log-density of its first actions."""
-        simulator = self._simulator()
-        steps = min(self.lookahead, simulator.horizon) if simulator.differentiable else 0
-        if not steps:
-            action, log_density = self._act(replayed)
-            values = self.policy.critic.values(replayed, action).mean(0)
-            return values - alpha * log_density, log_density.detach().mean()
-
-        space: Any = self.action_space
-        low, high = (alpha.new_tensor(end.ravel()) for end in (space.low, space.high))
-        middle, reach, taken = (low + high) / 2, (high - low) / 2, []
-
-        def policy(seen: Tensor) -> Tensor:
-            taken.append(self._act(shaped(seen, self.observation_space)))
-            action = torch.addcmul(middle, taken[-1][0], reach)
-            action.register_hook(_clipped)
-            return action
-
-        last, rewards, ends = simulator.look_ahead(policy, steps)
-        policy(last)
-        actions, log_densities = zip(*taken, strict=True)
-        if self.env is not None and (scale := getattr(self.env, "scale", None)):
-            rewards = scale(rewards, ends)
-        weights = F.pad(self.gamma * (1 - ends), (1, 0), value=1).cumprod(1)
-        values = self.policy.critic.values(shaped(last, self.observation_space), actions[-1])
-        earned = torch.cat([rewards, values.mean(0)], 1) - alpha * torch.cat(log_densities, 1)
-        return (weights * earned).sum(1), log_densities[0].detach().mean()
 
     def _act(self, observations: Any) -> tuple[Tensor, Tensor]:
         """Random actions `(B, A)` in [-1, 1], and their log-densities `(B, 1)`."""
@@ -140,17 +212,6 @@ class LookaheadSAC(SAC):
                 "LookaheadSAC needs an ImaginedVecEnv, without VecNormalize. Otherwise use SAC."
             )
         return simulator
-
-
-def _clipped(gradient: Tensor | None) -> Tensor | None:
-    """Each row's gradient, cut to a few times the usual size.
-
-    Through unstable dynamics or a contact, a few rows' gradients would drown all the others.
-    """
-    if gradient is None:
-        return None
-    sizes = gradient.norm(dim=1, keepdim=True).nan_to_num(torch.inf) + 1e-20
-    return gradient.nan_to_num() * (_CLIP * sizes.median() / sizes).clamp(max=1)
 
 
 def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

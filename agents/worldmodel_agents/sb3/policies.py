@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.sac.policies import SACPolicy
+from stable_baselines3.sac.policies import Actor, SACPolicy
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,6 +17,7 @@ from worldmodel_agents.sb3.optimiser import SoapOptimiser
 from worldmodel_agents.scaling import Standardise
 
 _VALUE_UNIT = 5.0
+_FIRST_LOG_SPREAD = -1.0
 
 
 class NormedCritics(ContinuousCritic):
@@ -71,6 +72,15 @@ class LookaheadPolicy(SACPolicy):
             "optimizer_class": optimizer_class,
         }
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+
+    def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Actor:
+        """It begins with small actions, whatever it sees."""
+        actor = super().make_actor(features_extractor)
+        for head, bias in (actor.mu, 0.0), (actor.log_std, _FIRST_LOG_SPREAD):
+            if isinstance(head, nn.Linear):  # gSDE has other heads
+                head.weight.detach().mul_(0.01)
+                head.bias.detach().fill_(bias)
+        return actor
 
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> NormedCritics:
         given = self._update_features_extractor(self.critic_kwargs, features_extractor)

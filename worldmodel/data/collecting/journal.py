@@ -71,8 +71,9 @@ class Journal:
         return from_rows(self.rows, steps, *self._codecs)[1]
 
     def _put(self, new: np.ndarray, observations: np.ndarray) -> None:
-        count = len(self._codecs[0].elements)
-        new["observation"], new["frames"] = observations[..., :count], observations[..., count:]
+        if pixels := self._codecs[0].pixels:
+            observations, new["frames"] = observations[..., :-pixels], observations[..., -pixels:]
+        new["observation"] = observations
 
     def _commit(self, new: np.ndarray, taken: int) -> None:
         rows, episodes, steps = self._counts

@@ -42,7 +42,7 @@ def total_work(real_steps: int, effort: Effort, pictures: bool = False) -> float
     """
     if effort == "quick":
         return max(4 * math.sqrt(real_steps), 200) * (1 + pictures)
-    steady = 0.65 * real_steps * min(real_steps / 10_000, 1)
+    steady = 0.6 * real_steps * min(real_steps / 10_000, 1)
     return max(17.5 * math.sqrt(real_steps), steady) * (1 + pictures)
 
 

@@ -109,9 +109,7 @@ def likelihood(env_id: str, core: str, seed: int) -> dict[str, float]:
     episodes = np.stack([e.observations for e in test]), np.stack([e.actions for e in test])
     exact: Any = gym.make(env_id).unwrapped
     gap = (exact.log_likelihood(*episodes) - model.log_likelihood(*episodes)).ravel()
-    modes = np.asarray(test.flat_modes)
-    rare = modes == np.bincount(modes).argmin()
-    return {"gap": short(gap.mean()), "rare": short(gap[rare].mean()), "seconds": seconds}
+    return {"gap": short(gap.mean()), "seconds": seconds}
 
 
 def main(seeds: int = 3) -> None:

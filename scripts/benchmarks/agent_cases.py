@@ -19,23 +19,27 @@ class Case:
     settings: dict[str, Any] = field(default_factory=dict)
     log: str | None = None
     """The poor policy whose log is all that an offline run gets."""
+    constants: dict[str, Any] = field(default_factory=dict)
+    """Replaced while it runs, to switch off a rule that has no setting."""
 
     @property
     def name(self) -> str:
         return ": ".join(filter(None, (self.group, self.task.name, self.label)))
 
 
-_ABLATIONS: list[dict[str, Any]] = [
-    {"algo_kwargs": {"lookahead": 0}},
-    {"curiosity": False},
-]
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "No look-ahead": {"settings": {"algo_kwargs": {"lookahead": 0}}},
+    "Horizon fixed at 6": {"settings": {"horizon": 6}},
+    "Random exploration": {"settings": {"curiosity": False}},
+    "No long last round": {"constants": {"worldmodel_agents.schedule._LAST_SHARE": 0}},
+}
 CASES = [
     *(Case("task", task, 3 if task.target >= 10_000 else 5) for task in TASKS.values()),
     *(Case("more", replace(TASKS[name], target=25_000), 3) for name in ROBOTS),
     *(Case("offline", Task(PENDULUM.name, -250, 10_000), 3, log, {}, log) for log in LOGS),
     *(
-        Case("ablation", TASKS[name], 3, "".join(f"{k}={v!r}" for k, v in change.items()), change)
-        for name in ("Pendulum-v1", "InvertedDoublePendulum-v5", "worldmodel/SIR-v0")
-        for change in _ABLATIONS
+        Case("ablation", TASKS[name], 3, label, **change)
+        for name in ("Pendulum-v1", "InvertedDoublePendulum-v5", "Reacher-v5")
+        for label, change in _ABLATIONS.items()
     ),
 ]

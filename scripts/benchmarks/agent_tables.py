@@ -80,8 +80,7 @@ def variants(heading: str, *groups: str) -> Iterator[Row]:
     yield ["Task", "Real steps", heading, *OUTCOME]
     for case in CASES:
         if case.group in groups and (runs := curves(case.name)):
-            label = f"`{case.label}`" if "=" in case.label else case.label or case.group
-            yield [title(case.task), f"{case.task.target:,}", label, *outcome(case.task, runs)]
+            yield [title(case.task), f"{case.task.target:,}", case.label, *outcome(case.task, runs)]
 
 
 def picture() -> Figure:

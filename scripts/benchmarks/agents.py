@@ -2,7 +2,9 @@
 
 import re
 import time
+from contextlib import ExitStack
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -37,7 +39,10 @@ def online(case: Case, seed: int) -> dict[str, Any]:
         started = time.process_time() - spent
 
     settings: dict[str, Any] = case.settings | {"eval_episodes": 0, "on_round": watch}
-    wa.train(case.task.make, budget, seed, progress=False, **settings)
+    with ExitStack() as stack:
+        for name, value in case.constants.items():
+            stack.enter_context(patch(name, value))
+        wa.train(case.task.make, budget, seed, progress=False, **settings)
     return {"curve": curve}
 
 

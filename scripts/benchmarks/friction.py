@@ -2,7 +2,6 @@
 
 import time
 from statistics import median
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +12,6 @@ from scipy.signal import butter, filtfilt
 import worldmodel as wm
 
 STEPS, CONTEXT, PERIOD, RESOLUTION = 25_000, 50, 1e-3, 5e-8
-METHODS: dict[str, dict[str, Any]] = {"`fit`": {}}
 
 
 def advance(weights: np.ndarray, speed: float, force: float) -> float:
@@ -51,9 +49,9 @@ def measure(method: str, seed: int) -> dict[str, float]:
     rng, began = np.random.default_rng(seed), time.process_time()
     weights = np.array([95, 200, 20, -3]) * rng.uniform(0.7, 1.3, 4)
     train, (y, u) = record(weights, rng), record(weights, rng)
-    if method in METHODS:
+    if method == "`fit`":
         data = wm.Rollouts.from_arrays(train[0][:, None], train[1][:, None])
-        model = wm.fit(data, seed=seed, **METHODS[method])
+        model = wm.fit(data, seed=seed)
         predicted = model.simulate(y[None, :CONTEXT, None], u[None, :, None]).ravel()
     else:
         predicted = physical(train, (y, u))
@@ -65,7 +63,7 @@ def main(seeds: int = 3) -> None:
     """Measure what docs/results/friction.json lacks, and rewrite the table."""
     torch.set_num_threads(1)
     results, rows = Results("friction"), []
-    for method in ("Physical model", *METHODS):
+    for method in ("Physical model", "`fit`"):
         runs = [results.get(f"{method}/{seed}", measure, method, seed) for seed in range(seeds)]
         rows.append([method, *(median(run[key] for run in runs) for key in ("mm", "seconds"))])
     write_table("friction", ["", "RMSE, mm", "CPU seconds"], rows)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any, Literal
+from typing import Literal
 from unittest.mock import patch
 
 import numpy as np
@@ -105,11 +105,11 @@ def ratio(first: Job, second: Job) -> float:
     return median(seconds(first, 0.15) / seconds(second, 0.15) for _ in range(7))
 
 
-def beside_mlps(size: int, **settings: Any) -> list[float]:
+def beside_mlps(size: int) -> list[float]:
     """Our speed over the MLPs', our time over our matrix products', and our error over theirs."""
     data, test = wm.collect(Chain(size), 10_000, seed=0), wm.collect(Chain(size), 2000, seed=1)
     began = time.process_time()
-    model, peer = wm.fit(data, **settings), Ensemble(data)
+    model, peer = wm.fit(data), Ensemble(data)
     peer.fit(data, time.process_time() - began)
     inputs, targets = transitions(test)
     seen, taken = inputs[:, None].tensor_split([size], -1)

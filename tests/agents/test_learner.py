@@ -76,6 +76,25 @@ def test_the_models_gradient_alone_learns():
         wa.LookaheadSAC("MlpPolicy", Homing()).learn(200)
 
 
+def test_the_critics_imagined_targets_are_the_weighted_mean_of_all_n_step_returns():
+    envs = wa.ImaginedVecEnv(fitted(Homing(goal=2.5)), 6)
+    envs.reset()
+    agent, alpha, steps, decay = wa.LookaheadSAC("MlpPolicy", envs, gamma=0.8, seed=0), 0.3, 4, 0.9
+    imagined, fits = agent._imagine(steps), []
+    agent._fit_critics = lambda *arguments: fits.append(arguments)
+    agent._learn_imagined(imagined, alpha)
+
+    weights, bonuses = imagined.weights, -alpha * imagined.log_densities
+    expected, earned = 0, 0
+    for n in range(1, steps + 1):
+        earned = earned + weights[:, n - 1] * imagined.rewards[:, n - 1]
+        earned = earned + weights[:, n] * bonuses[:, n]
+        value = agent._target_values(imagined.seen[n], imagined.actions[n])[:, 0]
+        share = decay ** (n - 1) * (1 if n == steps else 1 - decay)
+        expected = expected + share * (earned + weights[:, n] * value)
+    torch.testing.assert_close(fits[0][2][:6, 0], expected)
+
+
 def test_staying_alive_does_not_pull_the_agent_from_the_rewards_peak():
     class Ledge(Homing):
         def reset(self, **given):

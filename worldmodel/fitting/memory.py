@@ -22,7 +22,7 @@ _PRICE = 8
 """A feature costs a network about this many times what it costs a regression."""
 _UNEXPLAINED = 0.25
 """The past can matter to a target only if the present leaves this share of its size open."""
-_GAIN, _SHARED_GAIN = 0.4, 0.6
+_GAIN, _SHARED_GAIN = 0.4, 0.5
 """It does if it shrinks that error to the first share, or the typical column's to the second. On a
 fully observed robot, it stands in for curvature well enough to halve a few columns' errors."""
 _EVENTS = 12

@@ -55,12 +55,11 @@ class Constraints:
             require_number(f"The rate of {name!r}", rate, positive=True)
             column = actions.names.index(name)
             self.rate[column] = max(rate - slack[column], 0)
-        self._any = bool(limits or rates)
         self.has_rates = bool(rates)
         self.has_outputs = bool(limits.keys() & {*observations.names})
 
     def __bool__(self) -> bool:
-        return self._any
+        return any(self.given.values())
 
     def confine(self, wanted: Any, last: Any) -> Any:
         """The allowed actions nearest to `wanted`, as arrays or tensors.

@@ -18,7 +18,7 @@ _HOLDS, _EPISODE = 2, 5
 _LOAD, _GAIN_ERROR = 0.3, 0.2
 _FINE = 0.03
 """The cost is the error's size, rounded off below this many standard deviations."""
-_MOVE_COST, _LIMIT_COST = 0.3, 10.0
+_MOVE_COST, _LIMIT_COST = 0.2, 10.0
 
 
 class TrackingSimulator:

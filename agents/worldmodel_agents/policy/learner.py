@@ -10,7 +10,6 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 
 from worldmodel import Imagination, Rollouts, WorldModel
-from worldmodel_agents.noise import is_noisy
 from worldmodel_agents.policy.model_error import LONGEST, SHORTEST
 from worldmodel_agents.policy.replay import add_real
 from worldmodel_agents.sb3.adapter import adapt
@@ -35,8 +34,8 @@ def reach(agent: Agent, trusted_horizon: int, episode_length: int) -> int:
 
 def imagined_env(agent: Agent, model: WorldModel, imagination: Imagination) -> ImaginedVecEnv:
     """The model as the agent is to see it."""
-    seen = {"latent": agent.memory is not None, "sample": is_noisy(model)}
-    return ImaginedVecEnv(model, agent.algorithm.n_envs, **vars(imagination) | seen)
+    settings = vars(imagination) | {"latent": agent.memory is not None}
+    return ImaginedVecEnv(model, agent.algorithm.n_envs, **settings)
 
 
 def learn(

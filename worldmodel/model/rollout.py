@@ -98,7 +98,11 @@ class Trajectory:
 
     @cached_property
     def _outcome(self) -> Outcome:
-        return self._dynamics.outcome(self._trace, torch.cat([s.change for s in self._steps], 1))
+        width = self._model.network.core.width  # the rest of the latent is not worth copying
+        trace = Trace.joined(
+            s.trace._replace(latent=s.trace.latent[..., :width]) for s in self._steps
+        )
+        return self._dynamics.outcome(trace, torch.cat([s.change for s in self._steps], 1))
 
     def _zeros(self) -> Tensor:
         return self._steps[0].change.new_zeros(len(self._actions[0]), len(self._steps))
@@ -201,27 +205,24 @@ class TensorModel(Parts):
             require_count("The number of actions in a row", steps := plan.shape[1], 1)
         measured = self._flat(self.disturbance_codec, disturbances, (batch, steps)).float()
 
-        dynamics, units, size = self.dynamics(), self.units, self.network.size
+        dynamics, units = self.dynamics(), self.units
         generator = torch_generator(numpy_generator(seed), self.device) if sample else None
         propagation = self.propagation(dynamics, generator, None if split else batch)
-        state, done, taken = state.dealt() if split else state, [], []
+        state, done = state.dealt() if split else state, []
+
+        def normalised(action: Tensor, disturbance: Tensor) -> Tensor:
+            inputs = torch.cat([action, disturbance], -1) if disturbance.numel() else action
+            inputs = units.normalise_actions(inputs.float())
+            return inputs.unflatten(0, (members, -1)) if split else inputs
+
+        taken = [] if plan is None else list(plan.unbind(1))
+        planned = () if plan is None else normalised(plan, measured).unbind(-2)
         with threads_for(batch):
-            for h, disturbance in enumerate(measured.unbind(1)):
-                if plan is not None:
-                    action = plan[:, h]
-                elif latent:
-                    action = actions(latent_of(self.network, state))
-                else:
-                    action = actions(units.denormalise(_rows(state.history[..., :size], split)))
-                if not torch.is_tensor(action) or action.shape != (batch, self.action_codec.size):
-                    raise InputError(
-                        f"The policy must give a tensor of shape {batch, self.action_codec.size}."
-                    )
-                inputs = torch.cat([action, disturbance], 1) if disturbance.numel() else action
-                inputs = units.normalise_actions(inputs.float())
-                inputs = inputs.unflatten(0, (members, -1)) if split else inputs
+            for h in range(measured.shape[1]):
+                if plan is None:
+                    taken.append(self._chosen(actions, state, latent, split))
+                inputs = planned[h] if planned else normalised(taken[h], measured[:, h])
                 done.append(dynamics.step(state, inputs, propagation))
-                taken.append(action)
                 state = done[-1].state
         return Trajectory(self, dynamics, done, taken)
 
@@ -286,6 +287,17 @@ class TensorModel(Parts):
     @cached_property
     def _circles(self) -> np.ndarray:
         return find_circles(self.preprocessor.scales, self.starts)
+
+    def _chosen(self, policy: Policy, state: State, latent: bool, split: bool) -> Tensor:
+        """The policy's checked actions."""
+        if latent:
+            seen = latent_of(self.network, state)
+        else:
+            seen = self.units.denormalise(_rows(state.history[..., : self.network.size], split))
+        action, shape = policy(seen), (len(seen), self.action_codec.size)
+        if not torch.is_tensor(action) or action.shape != shape:
+            raise InputError(f"The policy must give a tensor of shape {shape}.")
+        return action
 
     def _require_state(self, state: State, rows: int | None = None) -> int:
         if not isinstance(state, State):

@@ -23,6 +23,11 @@ class Case:
     """Replaced while it runs, to switch off a rule that has no setting."""
 
     @property
+    def first_seed(self) -> int:
+        """No default was chosen on this seed or the next four."""
+        return 10 if self.task.target >= 10_000 else 20
+
+    @property
     def name(self) -> str:
         return ": ".join(filter(None, (self.group, self.task.name, self.label)))
 

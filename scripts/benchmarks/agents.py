@@ -24,8 +24,6 @@ SOURCES = (
     *(f"scripts/benchmarks/{name}.py" for name in ("agents", "agent_cases", "control_tasks")),
 )
 _CHECKS = 4
-_FIRST_SEED = 10
-"""No default was chosen on this seed or the next four."""
 
 
 def online(case: Case, seed: int) -> dict[str, Any]:
@@ -78,7 +76,7 @@ def main(only: str = "", seeds: int = 5) -> None:
     for seed in range(seeds):
         for case in CASES:
             if seed < case.seeds and re.search(only, key := f"{case.name}: {seed}"):
-                results.get(key, kinds.get(case.group, online), case, _FIRST_SEED + seed)
+                results.get(key, kinds.get(case.group, online), case, case.first_seed + seed)
 
 
 if __name__ == "__main__":

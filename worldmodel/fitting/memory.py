@@ -62,13 +62,19 @@ class _Regression(NamedTuple):
         return self.features[:, :n] @ solve_triangular(self.factor[:n, :n].T, self.projected[:n])
 
 
-def choose_memory(rollouts: Rollouts) -> Memory:
-    """The memory that the data needs. The same data gives the same answer."""
+def choose_memory(rollouts: Rollouts, reached: float = np.inf) -> Memory:
+    """The memory that the data needs. The same data gives the same answer.
+
+    `reached` is the error of a network with no memory on unseen steps, in units of a typical
+    change. It follows curvature better than a regression does, so it can show the present to suffice.
+    """
     dataset = Dataset(rollouts, 1, 0)
-    return memory_of(dataset, measure_scales(dataset), _BRIEF_ROWS)
+    return memory_of(dataset, measure_scales(dataset), _BRIEF_ROWS, reached)
 
 
-def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
+def memory_of(
+    dataset: Dataset, scales: Scales, most: int = MAX_ROWS, reached: float = np.inf
+) -> Memory:
     """As `choose_memory`, on at `most` so many steps.
 
     Each number of lags is scored by a regression on them and on random nonlinear features of the
@@ -114,7 +120,7 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
     gains = least / errors[0]
     shared = _typical(gains[None])[0] < _SHARED_GAIN and np.median(errors[0]) > _UNEXPLAINED
     gain = _SHARED_GAIN if shared else _GAIN
-    helped = (errors[0] > _UNEXPLAINED) & (gains < gain) & (lags > 0)
+    helped = (np.minimum(errors[0], reached) > _UNEXPLAINED) & (gains < gain) & (lags > 0)
     helped &= _has_many_events(changes - markov.predict(0))
     enough = (errors <= 0.9 * least + 0.1 * errors[0]).argmax(0)
 

@@ -19,9 +19,8 @@ from worldmodel_agents.sb3.policies import LookaheadPolicy
 _ENTROPY_RATE = 0.01
 _PESSIMISM = 0.5
 """Targets lie this share of the way from the critics' mean to the least of them."""
-_STRIDE, _STRIDE_HORIZON = 6, 8
-"""By default the actor looks so many steps ahead for each so many of the horizon."""
-_MOST_STRIDES = 4
+_NEAR, _FAR, _FAR_EVERY = 6, 32, 4
+"""Near steps leave it to the critics to find the way, and far ones give a finer gradient."""
 _LAMBDA = 0.9
 
 
@@ -50,9 +49,9 @@ class LookaheadSAC(SAC):
 
     Args:
         lookahead: The imagined steps before the critics take over, up to the environment's horizon.
-            None takes three quarters of that horizon, and updates the actor so much less often. It
-            takes 6 if episodes can terminate, since no gradient sees past that jump. It is 0, which
-            is plain SAC, with a reward function, or with categories in the observations or actions.
+            None takes 6, and up to 32 at every fourth update, unless episodes can terminate: no
+            gradient sees past that jump. It is 0, which is plain SAC, with a reward function, or
+            with categories in the observations or the actions.
         actor_rate: The actor's learning rate, as a multiple of the critics' `learning_rate`.
     """
 
@@ -82,13 +81,11 @@ class LookaheadSAC(SAC):
         update_learning_rate(self.actor.optimizer, self.actor_rate * rate)
         alpha = self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.exp()
         alpha = alpha.detach()
-        steps, every = self._reach()
+        steps = self._reach()
         for _ in range(max(gradient_steps - bool(steps), 1)):
             assert self.replay_buffer is not None
             batch = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
             self._learn_replayed(batch, alpha)
-        if self.num_timesteps // self.n_envs % every:
-            return
 
         if steps:
             imagined = self._imagine(steps)
@@ -108,23 +105,20 @@ class LookaheadSAC(SAC):
             self._learn_imagined(imagined, alpha)
         entropy = -log_densities.detach().mean()
         if self.ent_coef_optimizer is not None and self.log_ent_coef is not None:
-            update_learning_rate(self.ent_coef_optimizer, _ENTROPY_RATE * every)
+            update_learning_rate(self.ent_coef_optimizer, _ENTROPY_RATE)
             surplus = entropy - float(self.target_entropy)
             _descend(self.ent_coef_optimizer, self.log_ent_coef * surplus)
         figures = {"actor_loss": -returns.mean(), "ent_coef": alpha, "entropy": entropy}
         for name, value in figures.items():
             self.logger.record_mean(f"train/{name}", value.item())
 
-    def _reach(self) -> tuple[int, int]:
-        """How many steps the actor looks ahead, and after how many of the environments' it does."""
-        simulator = self._simulator()
-        if not simulator.differentiable:
-            return 0, 1
-        if self.lookahead is not None:
-            return min(self.lookahead, simulator.horizon), 1
-        strides = min(max(simulator.horizon // _STRIDE_HORIZON, 1), _MOST_STRIDES)
-        strides = 1 if simulator.model.terminates else strides
-        return min(strides * _STRIDE, simulator.horizon), strides
+    def _reach(self) -> int:
+        """How many steps the actor looks ahead in this update."""
+        simulator, steps = self._simulator(), self.lookahead
+        if steps is None:
+            due = self.num_timesteps // self.n_envs % _FAR_EVERY == 0
+            steps = _FAR if due and not simulator.model.terminates else _NEAR
+        return min(steps, simulator.horizon) if simulator.differentiable else 0
 
     def _imagine(self, steps: int) -> _Imagined:
         space: Any = self.action_space

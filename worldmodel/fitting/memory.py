@@ -66,7 +66,7 @@ def choose_memory(rollouts: Rollouts, reached: float = np.inf) -> Memory:
     """The memory that the data needs. The same data gives the same answer.
 
     `reached` is the error of a network with no memory on unseen steps, in units of a typical
-    change. It follows curvature better than a regression does, so it can show the present to suffice.
+    change. It follows curvature better than a regression, so it can show that the present suffices.
     """
     dataset = Dataset(rollouts, 1, 0)
     return memory_of(dataset, measure_scales(dataset), _BRIEF_ROWS, reached)

@@ -34,7 +34,7 @@ _SHARED: dict[str, Any] = {"learning_rate": 0.012, "holdout": 0.0}
 _OBSERVED = _SHARED | {"horizon": 1, "context": 1, "batch": 128, "lags": 0}
 _HIDDEN = _SHARED | {"horizon": 4, "context": 4, "batch": 48}
 _PRIOR, _PRIOR_LIMITS = 0.03, (0.05, 0.3)
-"""For each column, since more of them offer more to memorise while the episodes are few."""
+"""For each column that varies, since each offers more to memorise while episodes are few."""
 _CATCH_UP = 100, 1000
 """The least and the most further updates of a network that begins afresh."""
 
@@ -62,7 +62,8 @@ class OnlineFit:
     ) -> WorldModel:
         """A new model of all the data so far, which needs this `memory`."""
         observed = not memory.steps and self.settings.get("feedback", True)
-        prior = float(np.clip(_PRIOR * rollouts.flat_observations.shape[1], *_PRIOR_LIMITS))
+        varying = np.count_nonzero(np.ptp(rollouts.flat_observations, axis=0))
+        prior = float(np.clip(_PRIOR * varying, *_PRIOR_LIMITS))
         usual = {"updates": updates, "lags": memory.lags, "prior": prior}
         usual |= _OBSERVED if observed else _HIDDEN
         training, architecture = resolve("normal", rollouts.steps, usual | self.settings)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 _WITH_OUT: dict[str, Callable[..., Any]] = {
@@ -20,7 +21,7 @@ _WITH_OUT: dict[str, Callable[..., Any]] = {
         *("randn", "nan_to_num", "round", "rsqrt", "scatter", "sigmoid", "softmax", "sqrt"),
         *("square", "stack", "sub", "sum", "take_along_dim", "tanh", "topk", "where"),
     )
-} | {"silu": lambda x, inplace, out: torch.ops.aten.silu.out(x, out=out)}
+} | {"silu": lambda x, inplace, out: F.silu(out.copy_(x), inplace=True)}
 _VIEWS = {
     *("__get__", "__getitem__", "chunk", "detach", "expand", "expand_as", "flatten", "split"),
     *("split_with_sizes", "squeeze", "tensor_split", "to", "unbind", "unflatten", "unsqueeze"),

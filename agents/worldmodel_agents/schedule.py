@@ -41,9 +41,10 @@ def total_work(real_steps: int, effort: Effort, pictures: bool = False) -> float
     they get twice as much.
     """
     if effort == "quick":
-        return max(4 * math.sqrt(real_steps), 200) * (1 + pictures)
-    steady = 0.6 * real_steps * min(real_steps / 10_000, 1)
-    return max(17.5 * math.sqrt(real_steps), steady) * (1 + pictures)
+        work = max(4 * math.sqrt(real_steps), 200)
+    else:
+        work = max(17.5 * math.sqrt(real_steps), 0.6 * real_steps * min(real_steps / 10_000, 1))
+    return work * (1 + pictures)
 
 
 def share_left(steps: int, real_steps: int) -> float:

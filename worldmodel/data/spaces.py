@@ -117,13 +117,13 @@ class Codec:
 
     def frames(self, values: Any, leading: int) -> np.ndarray | None:
         """Members → their pictures' bytes `(*lead, pixels)`, if they have any."""
-        parts = [picture.read(values, leading) for picture in self.pictures]
-        return np.concatenate(parts, axis=-1) if parts else None
+        if not self.pictures:
+            return None
+        return np.concatenate([picture.read(values, leading) for picture in self.pictures], axis=-1)
 
     def row(self, values: Any, leading: int) -> np.ndarray:
         """Members → all of their numbers: the packed ones, and then the frames."""
-        packed = self.pack(values, leading)
-        frames = self.frames(values, leading) if self.pictures else None
+        packed, frames = self.pack(values, leading), self.frames(values, leading)
         return packed if frames is None else np.concatenate([packed, frames], axis=-1)
 
     def member(self, row: np.ndarray) -> Any:

@@ -94,15 +94,13 @@ class Trajectory:
 
     @cached_property
     def _trace(self) -> Trace:
-        return Trace.joined(step.trace for step in self._steps)
+        """Of the latent, it has only the core's part, which is all that is read here."""
+        width, traces = self._model.network.core.width, (step.trace for step in self._steps)
+        return Trace.joined(each._replace(latent=each.latent[..., :width]) for each in traces)
 
     @cached_property
     def _outcome(self) -> Outcome:
-        width = self._model.network.core.width  # the rest of the latent is not worth copying
-        trace = Trace.joined(
-            s.trace._replace(latent=s.trace.latent[..., :width]) for s in self._steps
-        )
-        return self._dynamics.outcome(trace, torch.cat([s.change for s in self._steps], 1))
+        return self._dynamics.outcome(self._trace, torch.cat([s.change for s in self._steps], 1))
 
     def _zeros(self) -> Tensor:
         return self._steps[0].change.new_zeros(len(self._actions[0]), len(self._steps))

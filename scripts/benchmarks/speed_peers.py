@@ -47,7 +47,7 @@ class Chain(gym.Env):
 
     def __init__(self, size: int) -> None:
         self.observation_space = gym.spaces.Box(-5, 5, (size,))
-        self.action_space = gym.spaces.Box(-1, 1, (max(size // 10, 1),))
+        self.action_space = gym.spaces.Box(-1, 1, (len(range(0, size, 10)),))
         self.size, self.neighbours = size, np.arange(size) - 1
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:

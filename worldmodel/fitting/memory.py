@@ -1,4 +1,4 @@
-"""How much of the past the data needs, judged by the held-out error of regressions.
+"""How much of the past the data needs, judged by the held-out error of small models.
 
 Their targets are the change in each column, the reward and the termination.
 """
@@ -12,6 +12,7 @@ from worldmodel.data.rollouts import Rollouts
 from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.linear import MAX_ROWS, Rows, sample_rows
 from worldmodel.fitting.measure import measure_scales
+from worldmodel.fitting.probe import probe_errors
 from worldmodel.model.network import MAX_LAGS
 from worldmodel.model.preprocessor import history_size
 from worldmodel.model.scales import Scales
@@ -62,24 +63,19 @@ class _Regression(NamedTuple):
         return self.features[:, :n] @ solve_triangular(self.factor[:n, :n].T, self.projected[:n])
 
 
-def choose_memory(rollouts: Rollouts, reached: float = np.inf) -> Memory:
-    """The memory that the data needs. The same data gives the same answer.
-
-    `reached` is the error of a network with no memory on unseen steps, in units of a typical
-    change. It follows curvature better than a regression, so it can show that the present suffices.
-    """
+def choose_memory(rollouts: Rollouts) -> Memory:
+    """The memory that the data needs. The same data gives the same answer."""
     dataset = Dataset(rollouts, 1, 0)
-    return memory_of(dataset, measure_scales(dataset), _BRIEF_ROWS, reached)
+    return memory_of(dataset, measure_scales(dataset), _BRIEF_ROWS)
 
 
-def memory_of(
-    dataset: Dataset, scales: Scales, most: int = MAX_ROWS, reached: float = np.inf
-) -> Memory:
-    """As `choose_memory`, on at `most` so many steps.
+def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
+    """As `choose_memory`, on at most `most` steps.
 
     Each number of lags is scored by a regression on them and on random nonlinear features of the
-    latest steps, which keep curvature from being mistaken for memory. What the best one leaves
-    unexplained is then searched for an echo of the more distant past.
+    latest steps. In a regression the past can stand in for curvature, such as a robot's
+    kinematics, so a small network has to gain from the best number too. What is left unexplained
+    is then searched for an echo of the more distant past.
     """
     size, actions, rng = len(scales.centre), len(scales.action_centre), np.random.default_rng(0)
     room, reach = min(_FEATURES, dataset.steps // 8), dataset.usual_length()
@@ -111,16 +107,18 @@ def memory_of(
         lags = _lags(candidates, _typical(linear.errors), _typical(curved), cost)
         best = lagged if lags else markov
 
-    errors = np.minimum(linear.errors, curved)
-    if lags:  # the products in a robot's kinematics are what lags most often stand in for
-        errors[0] = np.minimum(
-            errors[0], regression(changes, _products(present), widths[:1]).errors
+    errors, fitted = np.minimum(linear.errors, curved), candidates.index(lags)
+    least, helped = errors.min(0), np.zeros(observed, bool)
+    if lags:
+        held = np.arange(len(changes)) // min(_BLOCK, len(changes) // 10) % 5 == 4
+        without, within = (
+            probe_errors(np.c_[history[:, :width], action], changes, held)
+            for width in widths[[0, fitted]]
         )
-    least = errors.min(0)
-    gains = least / errors[0]
-    shared = _typical(gains[None])[0] < _SHARED_GAIN and np.median(errors[0]) > _UNEXPLAINED
-    gain = _SHARED_GAIN if shared else _GAIN
-    helped = (np.minimum(errors[0], reached) > _UNEXPLAINED) & (gains < gain) & (lags > 0)
+        lags *= _typical(within) < _typical(without)
+        left, gains = np.minimum(errors[0], without), np.maximum(least / errors[0], within / without)
+        shared = _typical(gains) < _SHARED_GAIN and np.median(left) > _UNEXPLAINED
+        helped = (left > _UNEXPLAINED) & (gains < (_SHARED_GAIN if shared else _GAIN)) & (lags > 0)
     helped &= _has_many_events(changes - markov.predict(0))
     enough = (errors <= 0.9 * least + 0.1 * errors[0]).argmax(0)
 
@@ -129,7 +127,7 @@ def memory_of(
         np.c_[changes, random_features(np.c_[present, changes], rng)] if outcomes.size else changes
     )
     predicted = np.c_[
-        best.predict(max(candidates.index(lags) - 1, 0)),
+        best.predict(max(fitted - 1, 0)),
         regression(outcomes, arrival, widths[:1]).predict(0),
     ]
     targets = np.c_[changes, outcomes]
@@ -157,13 +155,6 @@ def random_features(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.tanh(mixed.astype(np.float32))
 
 
-def _products(seen: np.ndarray) -> np.ndarray:
-    """Those of all pairs of columns, or of none if they would be too many."""
-    first, second = np.triu_indices(seen.shape[1])
-    wanted = slice(None if len(first) <= min(2 * _FEATURES, len(seen) // 2) else 0)
-    return seen[:, first[wanted]] * seen[:, second[wanted]]
-
-
 def _outcomes(dataset: Dataset, rows: Rows) -> np.ndarray:
     """The reward and the termination, where they vary, as standardised columns."""
     parts = dataset.rollouts.flat_rewards, dataset.terminal
@@ -183,7 +174,7 @@ def _nested(features: np.ndarray, targets: np.ndarray, widths: np.ndarray) -> _R
 
 
 def _typical(errors: np.ndarray) -> np.ndarray:
-    return np.exp(np.log(errors).mean(1))
+    return np.exp(np.log(errors).mean(-1))
 
 
 def _lags(candidates: list[int], linear: np.ndarray, curved: np.ndarray, cost: np.ndarray) -> int:

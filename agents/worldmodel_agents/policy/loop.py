@@ -39,7 +39,6 @@ _FEW_STEPS = 200
 _SEEING = 6
 """The encoder of pictures is settled within one over this of the budget."""
 _FRAMES = 3
-_RECENT_ROUNDS = 3
 _MOMENTUM = 0.2
 """Scales move this share of the way to the data's in a round, so that no network sees a jump."""
 _EVALUATIONS, _EPISODES = 4, 16
@@ -195,10 +194,7 @@ class Loop:
         Scales and a linear start from half the data make a worse model for good. Only a model
         whose latent state the policy has learned to read is kept, if its core can carry the memory.
         """
-        recent = state.rounds[-_RECENT_ROUNDS:] if known >= _FEW_STEPS else []
-        errors = [record.get("dynamics_error", math.inf) for record in recent]
-        reached = math.inf if state.memory[1] else min(errors, default=math.inf)
-        lags, steps, _ = choose_memory(rollouts, reached)
+        lags, steps, _ = choose_memory(rollouts)
         if rollouts.frames is not None:  # no frame shows a speed
             lags, steps = max(lags, _FRAMES), max(steps, _FRAMES)
         read = known >= _FEW_STEPS and state.agent is not None and state.agent.memory is not None

@@ -14,7 +14,7 @@ from worldmodel_agents.control.tracking import Tracking
 from worldmodel_agents.control.tracking_env import TrackingVecEnv
 from worldmodel_agents.description import describe
 from worldmodel_agents.evaluation import evaluate_imagined
-from worldmodel_agents.policy.learner import imagined_env, learn, reach
+from worldmodel_agents.policy.learner import learn, reach
 from worldmodel_agents.policy.model_error import LONGEST, model_error
 from worldmodel_agents.runs.run import Run, conclude
 from worldmodel_agents.sb3.algorithms import Algo
@@ -131,10 +131,8 @@ def _on_data(
     defaults = {"penalty": _PENALTY * unit, "range_penalty": _RANGE_PENALTY * unit}
     unset: dict[str, Any] = {k: v for k, v in defaults.items() if getattr(learning, k) is None}
     learning = replace(learning, **unset)
-    imagination = learning.imagination(
-        model, learning.horizon or reach(agent, trusted, length), reward, rewards
-    )
-    imagined = imagined_env(agent, model, imagination)
+    horizon = learning.horizon or reach(agent, trusted, length)
+    imagined = learning.imagined(agent, model, horizon, rewards, reward)
     learn(agent, imagined, learning, learning.steps(agent, work), (1, 0), real, rng)
     metrics = {"real_steps": 0, "settings": learning.describe(agent)}
     return Run(agent, model, rollouts, metrics, held_out=held_out)

@@ -13,7 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from worldmodel import CoreSettings, Imagination, InputError, WorldModel
+from worldmodel import CoreSettings, InputError, WorldModel
 from worldmodel.common import (
     Count,
     NonNegative,
@@ -28,10 +28,12 @@ from worldmodel.fitting import resolve
 from worldmodel.imagine import Constraints, Limits, Rates, RewardFunction, Tracker
 from worldmodel.model import Encoder, goal_columns, latent_space
 from worldmodel_agents.description import describe
+from worldmodel_agents.noise import is_noisy
 from worldmodel_agents.sb3 import algorithms
 from worldmodel_agents.sb3.adapter import Adapter
 from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.value_iteration import ValueIteration
+from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.schedule import Effort
 
 _LIMIT_PRICE = 20
@@ -95,7 +97,7 @@ class Learning(Settings):
         core_settings(self.core)
         require_device(self.device)
         members = resolve("normal", 1, self.fit_kwargs)[1].members
-        if self.imagination(None, 1).wary:
+        if self.penalty or self.max_disagreement:
             require_ensemble(members)
         if not all(isinstance(each, BaseCallback) or callable(each) for each in self.callbacks):
             raise InputError("callback must be an SB3 callback, a function or a list of them.")
@@ -109,24 +111,29 @@ class Learning(Settings):
         foresight = min(episode_length, _FORESIGHT * (1 + terminates))
         return self.algo_kwargs.get("gamma", 1 - 1 / foresight)
 
-    def imagination(
+    def imagined(
         self,
-        model: WorldModel | None,
+        agent: Agent,
+        model: WorldModel,
         horizon: int,
+        rewards: Any,
         reward: RewardFunction | None = None,
-        rewards: Any = None,
-    ) -> Imagination:
-        """How the policy's imagined episodes run. Some typical `rewards` set the limits' price."""
-        return Imagination(
-            horizon,
-            "anywhere" if model and model.starts.usable.sum() > _FEW_STARTS else "both",
+    ) -> ImaginedVecEnv:
+        """The model as the agent is to see it. Some typical `rewards` set the limits' price."""
+        return ImaginedVecEnv(
+            model,
+            agent.algorithm.n_envs,
+            horizon=horizon,
+            start="anywhere" if model.starts.usable.sum() > _FEW_STARTS else "both",
+            sample=algorithms.recipe(type(agent.algorithm)).draws or is_noisy(model),
+            latent=agent.memory is not None,
             reward=reward,
             penalty=self.penalty or 0,
             range_penalty=self.range_penalty or 0,
             max_disagreement=self.max_disagreement,
             limits=self.limits,
             rates=self.rates,
-            limit_penalty=_LIMIT_PRICE * float(0 if rewards is None else np.std(rewards) or 1),
+            limit_penalty=_LIMIT_PRICE * float(np.std(rewards) or 1),
         )
 
     def remembers(self, model: WorldModel, needed: bool) -> bool:

@@ -53,6 +53,11 @@ def test_a_robots_kinematics_are_not_taken_for_memory(steps):
     assert choose_memory(wm.collect("Reacher-v5", steps, seed=1)).steps == 0
 
 
+def test_lags_that_only_mimic_curvature_are_dropped():
+    pytest.importorskip("mujoco")
+    assert choose_memory(wm.collect("Reacher-v5", 8000, seed=0)) == (0, 0, 0)
+
+
 def test_a_hidden_velocity_needs_a_step_or_two():
     angle = gym.spaces.Box(-1, 1, (2,))
     env = gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda seen: seen[:2], angle)

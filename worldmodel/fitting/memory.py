@@ -116,7 +116,10 @@ def memory_of(dataset: Dataset, scales: Scales, most: int = MAX_ROWS) -> Memory:
             for width in widths[[0, fitted]]
         )
         lags *= _typical(within) < _typical(without)
-        left, gains = np.minimum(errors[0], without), np.maximum(least / errors[0], within / without)
+        left, gains = (
+            np.minimum(errors[0], without),
+            np.maximum(least / errors[0], within / without),
+        )
         shared = _typical(gains) < _SHARED_GAIN and np.median(left) > _UNEXPLAINED
         helped = (left > _UNEXPLAINED) & (gains < (_SHARED_GAIN if shared else _GAIN)) & (lags > 0)
     helped &= _has_many_events(changes - markov.predict(0))

@@ -3,6 +3,7 @@
 from worldmodel.imagine.batches import batch_axes
 from worldmodel.imagine.constraints import Constraints, Limits, Rates
 from worldmodel.imagine.disturbances import Disturbances
+from worldmodel.imagine.gradients import clip_gradients
 from worldmodel.imagine.particles import start_states
 from worldmodel.imagine.predictor import Predictor
 from worldmodel.imagine.rewards import RewardFunction, require_reward_function, users_rewards
@@ -21,6 +22,7 @@ __all__ = [
     "Tracker",
     "Transition",
     "batch_axes",
+    "clip_gradients",
     "require_reward_function",
     "start_states",
     "users_rewards",

@@ -15,6 +15,7 @@ from worldmodel.data.spaces import Codec
 from worldmodel.imagine.batches import batch_axes
 from worldmodel.imagine.constraints import Constraints
 from worldmodel.imagine.disturbances import Disturbances
+from worldmodel.imagine.gradients import clip_gradients
 from worldmodel.imagine.particles import Particles
 from worldmodel.imagine.rewards import users_rewards
 from worldmodel.imagine.settings import FAR, Imagination
@@ -26,8 +27,6 @@ from worldmodel.model.rollout import Policy
 from worldmodel.model.vision import PictureCodec
 
 MAX_ENVS = 2**20
-_CLIP = 3.0
-"""No row's gradient exceeds the median row's by more than this factor."""
 
 
 class Transition(NamedTuple):
@@ -185,9 +184,7 @@ class Simulator:
             latent=settings.latent,
             split=not particles.shared,
         )
-        for each in future.states:
-            if each.history.requires_grad:
-                each.history.register_hook(_clipped)
+        clip_gradients(future)
         rewards = future.rewards
         if self._ranges:
             rewards = rewards - self._range_cost(model.units.normalise(future.observations))
@@ -257,16 +254,3 @@ class Simulator:
     def _arrive(self, flat: np.ndarray) -> None:
         self._flat = flat
         self.observations = self._particles.latent() if self.settings.latent else flat
-
-
-def _clipped(gradient: Tensor | None) -> Tensor | None:
-    """Each row's gradient, cut to a few times the usual size.
-
-    Through unstable dynamics or a contact, a few rows' gradients would drown all the others. The
-    state's is cut and not the action's, which would hide how feedback steadies such dynamics.
-    """
-    if gradient is None:
-        return None
-    sizes = gradient.norm(dim=-1, keepdim=True).nan_to_num(torch.inf)
-    usual = sizes.masked_fill(sizes == 0, torch.nan).nanmedian()
-    return gradient.nan_to_num() * (_CLIP * usual / sizes).nan_to_num(0).clamp(max=1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from worldmodel import InputError, State
 from worldmodel.data import Codec
-from worldmodel.imagine import Disturbances, Transition, start_states
+from worldmodel.imagine import Disturbances, Transition, clip_gradients, start_states
 from worldmodel_agents.control.tracking import Recall, Tracking
 from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 
@@ -131,6 +131,7 @@ class TrackingSimulator:
             seed=int(self._rng.integers(2**31)),
             split=not self.num_envs % self.model.network.members,
         )
+        clip_gradients(future)
         outputs = future.observations
         errors = (outputs[..., task.plant.tracked] - self._setpoint[:, None]) * self._weights
         moves = torch.stack(actions, 1).diff(dim=1) * self._move_costs

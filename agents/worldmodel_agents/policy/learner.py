@@ -9,13 +9,11 @@ from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 
-from worldmodel import Imagination, Rollouts, WorldModel
-from worldmodel_agents.noise import is_noisy
+from worldmodel import Rollouts
 from worldmodel_agents.policy.model_error import LONGEST, SHORTEST
 from worldmodel_agents.policy.replay import add_real
 from worldmodel_agents.sb3.adapter import adapt
 from worldmodel_agents.sb3.agent import Agent
-from worldmodel_agents.sb3.lookahead import LookaheadSAC
 from worldmodel_agents.sb3.vec_env import ImaginedVecEnv
 from worldmodel_agents.scaling import ScaledRewards
 from worldmodel_agents.settings import Learning
@@ -32,17 +30,6 @@ def reach(agent: Agent, trusted_horizon: int, episode_length: int) -> int:
     """The length of imagined episodes in a model that is accurate for `trusted_horizon` steps."""
     least = SHORTEST if isinstance(agent.algorithm, OffPolicyAlgorithm) else _LEAST_ON_POLICY
     return min(max(min(_FEEDBACK * trusted_horizon, LONGEST), least), episode_length)
-
-
-def imagined_env(agent: Agent, model: WorldModel, imagination: Imagination) -> ImaginedVecEnv:
-    """The model as the agent is to see it.
-
-    Drawn steps keep the look-ahead from relying on what the model is unsure of, such as a foot's
-    contact. Other algorithms would learn from drawn steps alone, so they get them only for noise.
-    """
-    sample = isinstance(agent.algorithm, LookaheadSAC) or is_noisy(model)
-    settings = vars(imagination) | {"latent": agent.memory is not None, "sample": sample}
-    return ImaginedVecEnv(model, agent.algorithm.n_envs, **settings)
 
 
 def learn(

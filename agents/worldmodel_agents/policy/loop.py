@@ -21,7 +21,7 @@ from worldmodel_agents.evaluation import STEP_CAP, evaluate_imagined, time_limit
 from worldmodel_agents.policy.diagnosis import is_aimless
 from worldmodel_agents.policy.exploration import Noisy, Optimist, curious
 from worldmodel_agents.policy.guard import Guard
-from worldmodel_agents.policy.learner import imagined_env, learn, reach
+from worldmodel_agents.policy.learner import learn, reach
 from worldmodel_agents.policy.model_error import model_error
 from worldmodel_agents.policy.replay import rescale_replay
 from worldmodel_agents.sb3.agent import Agent
@@ -104,13 +104,12 @@ class Loop:
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
             if agent.scale or last or not self._explores(rollouts, model):
                 cautious = _cautious(learning, agent, rollouts)
-                imagination = cautious.imagination(model, horizon, rewards=rollouts.flat_rewards)
                 # A new policy makes up for the rounds that it missed.
                 missed = 0 if agent.scale else min(self.work * (1 - before), _CATCH_UP)
                 remaining = before if agent.scale else 1, after
                 steps = learning.steps(agent, work + missed)
                 state.agent = agent = _rescaled(agent, model, rollouts)
-                imagined = imagined_env(agent, model, imagination)
+                imagined = cautious.imagined(agent, model, horizon, rollouts.flat_rewards)
                 record |= learn(agent, imagined, learning, steps, remaining, rollouts, rng)
 
         if last or (number + 1) % math.ceil(len(self.ends) / _EVALUATIONS) == 0:

@@ -44,6 +44,9 @@ class Recipe:
     arguments: dict[str, Any]
     network: dict[str, Any] = field(default_factory=dict)
     """Arguments of the policy."""
+    draws: bool = False
+    """Whether imagined steps are drawn even where the system has no noise. That keeps a look-ahead
+    from relying on what the model is unsure of, such as a foot's contact."""
 
 
 def _falling(rate: float) -> LinearSchedule:
@@ -78,7 +81,7 @@ _ON_POLICY = {
 }
 # By class name, since sb3-contrib need not be installed.
 _RECIPES = {
-    "LookaheadSAC": Recipe(96, 96, _SOFT | {"ent_coef": "auto_0.05"}),
+    "LookaheadSAC": Recipe(96, 96, _SOFT | {"ent_coef": "auto_0.05"}, draws=True),
     "SAC": Recipe(64, 160, _SOFT),
     "TQC": Recipe(64, 160, _SOFT | {"top_quantiles_to_drop_per_net": 1}, {"n_quantiles": 11}),
     "CrossQ": Recipe(64, 200, _SOFT | {"learning_rate": _falling(2e-3)}),

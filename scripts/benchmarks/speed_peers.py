@@ -68,7 +68,7 @@ class Ensemble:
     def __init__(self, data: wm.Rollouts) -> None:
         inputs, targets = transitions(data)
         widths = [inputs.shape[1], 200, 200, 200, 200, 2 * targets.shape[1]]
-        self.scales = [(part.mean(0), part.std(0)) for part in (inputs, targets)]
+        self.scales = [(part.mean(0), part.std(0).clamp(min=1e-6)) for part in (inputs, targets)]
         self.layers = [
             (torch.zeros(5, 1, b), torch.randn(5, a, b) / (2 * a**0.5)) for a, b in pairwise(widths)
         ]

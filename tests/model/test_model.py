@@ -88,7 +88,7 @@ def test_a_sample_of_its_own_component_alone_is_the_same_sample(monkeypatch, epi
     model.network.density.prior.zero_()  # so that every component is drawn
     model.network.density.unit.clamp_(max=0.1)
     usual = model.simulate(x[[0] * 60, :3], u[[0] * 60, :4], True, 0)
-    monkeypatch.setattr("worldmodel.model.density._WIDE", 1)
+    monkeypatch.setattr("worldmodel.model.density._MANY_VALUES", 1)
     alone = model.simulate(x[[0] * 60, :3], u[[0] * 60, :4], True, 0)
     np.testing.assert_allclose(alone, usual, atol=1e-4)
 

@@ -12,8 +12,8 @@ from worldmodel.cores.layers import Affine, Map, narrow_layer, without_bias
 from worldmodel.model.trace import Trace
 
 MAX_LOG_SCALE = 2.5
-_WIDE = 16
-"""From this many columns on, a sample works out its own component alone."""
+_MANY_VALUES = 2048
+"""From this many values for each member on, a sample works out its own component alone."""
 
 
 class Mixture(NamedTuple):
@@ -132,7 +132,7 @@ class Density:
         hidden, (members, rows, size) = self._hidden(trace), trace.mean.shape
         choice = torch.rand(members, 1, rows, generator=generator, device=hidden.device)
         noise = torch.randn(members, 1, size, rows, generator=generator, device=hidden.device)
-        if size < _WIDE:
+        if size * rows < _MANY_VALUES:
             logits, components = self._all(hidden)
             picked = _pick(logits, choice)
             chosen = components.gather(2, picked.unsqueeze(1).expand(-1, 2, -1, size, -1))
@@ -156,19 +156,26 @@ class Density:
 
     def _only(self, hidden: Tensor, picked: Tensor) -> Tensor:
         """The means and raw scales `(E, 2, 1, D, N)` of the components `picked` `(E, N)`."""
-        chosen = hidden.new_empty(*picked.shape, 2 * self._size)
-        for member, weights in enumerate(self._apart[1]):
-            for component in picked[member].unique().tolist():
-                rows, weight = (picked[member] == component).nonzero()[:, 0], weights[component]
-                chosen[member, rows] = torch.addmm(weight[-1], hidden[member, rows], weight[:-1])
+        members = torch.arange(len(picked), device=picked.device).unsqueeze(1)
+        groups, order = torch.add(picked, members, alpha=self._count).flatten().sort(stable=True)
+        parts = hidden.flatten(0, 1).index_select(0, order).split(groups.bincount().tolist())
+        found = torch.cat(
+            [
+                torch.addmm(bias, part, matrix)
+                for part, (matrix, bias) in zip(parts, self._apart[1], strict=False)
+                if len(part)
+            ]
+        )
+        chosen = torch.empty_like(found).index_copy(0, order, found).unflatten(0, picked.shape)
         return chosen.mT.contiguous().unflatten(1, (2, 1, self._size))
 
     @cached_property
-    def _apart(self) -> tuple[Map, Tensor]:
-        """The layer of the logits, and each component's own weights `(E, K, inputs + 1, 2D)`."""
+    def _apart(self) -> tuple[Map, list[tuple[Tensor, Tensor]]]:
+        """The layer of the logits, and the matrix and bias of each member's each component."""
         logits, rest = self._weight.split(self._sizes, -1)
         each = rest.unflatten(-1, (2, self._count, self._size)).permute(0, 3, 1, 2, 4)
-        return narrow_layer(*without_bias(logits)), each.flatten(3).contiguous()
+        own = without_bias(each.flatten(3).flatten(0, 1).contiguous())
+        return narrow_layer(*without_bias(logits)), list(zip(*own, strict=True))
 
 
 def _pick(logits: Tensor, choice: Tensor) -> Tensor:

@@ -38,9 +38,9 @@ from worldmodel_agents.schedule import Effort
 
 _LIMIT_PRICE = 20
 """In standard deviations of the reward, for each one of an output past its limit."""
-_FORESIGHT = 100
-"""The discount looks this many steps ahead, or over a whole episode if that is shorter. Where
-episodes can terminate it looks twice as far, or a lunge that ends in a fall would pay."""
+_FORESIGHT, _WARY_FORESIGHT = 100, 500
+"""The discount looks so many steps ahead, or over a whole episode if that is shorter. It takes the
+second where episodes can terminate, or a lunge that ends in a fall would pay more than walking."""
 _FEW_STARTS = 3000
 """Among fewer logged states, too few lie on the way that a good policy takes from a reset."""
 
@@ -108,7 +108,7 @@ class Learning(Settings):
         return list(given) if isinstance(given, list | tuple) else [given]
 
     def discount(self, episode_length: int, terminates: bool = False) -> float:
-        foresight = min(episode_length, _FORESIGHT * (1 + terminates))
+        foresight = min(episode_length, _WARY_FORESIGHT if terminates else _FORESIGHT)
         return self.algo_kwargs.get("gamma", 1 - 1 / foresight)
 
     def imagined(

@@ -177,7 +177,7 @@ def _play(
     loop.ends = played + [end for end in loop.ends if end > collector.steps]
     with showing(progress, collector.steps, loop.ends[-1]) as show:
         while len(state.rounds) < len(loop.ends):
-            collector.begin_round()
+            collector.begin_round(loop.longest_episode(state))
             try:
                 loop.play(state)
             finally:  # a policy that diverges may first show as some other error

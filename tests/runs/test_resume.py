@@ -67,6 +67,15 @@ def test_a_run_that_is_stopped_again_and_again_ends_the_same(whole, tmp_path):
     assert [event.step for event in events.Scalars("round/imagined_return")] == [16, 32, 48]
 
 
+@pytest.mark.parametrize("at", [16, 17, 20])
+def test_a_young_policys_long_episode_is_left_also_in_a_resumed_run(at, tmp_path, monkeypatch):
+    monkeypatch.setattr("worldmodel_agents.policy.loop._SHORT_EPISODE", 5)
+    stop(Plant(at), tmp_path, explore=0)
+    resumed = train(Plant(), tmp_path, resume=True, explore=0)
+    assert resumed.rollouts.lengths.tolist() == [10, 6, 10, 10, 10, 2]
+    np.testing.assert_equal(outcome(resumed), outcome(train(Plant(), None, explore=0)))
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -39,6 +39,7 @@ _FEW_STEPS = 200
 _SEEING = 6
 """The encoder of pictures is settled within one over this of the budget."""
 _FRAMES = 3
+_SHORT_EPISODE = 250
 _MOMENTUM = 0.2
 """Scales move this share of the way to the data's in a round, so that no network sees a jump."""
 _EVALUATIONS, _EPISODES = 4, 16
@@ -135,6 +136,15 @@ class Loop:
         record = state.rounds[-1]
         agent = self.learning.agent(state.model, record["gamma"], bool(record["memory"]), self.work)
         return replace(agent, scale=record["reward_scale"] and RewardScale(*record["reward_scale"]))
+
+    def longest_episode(self, state: RunState) -> float:
+        """After how many steps the next round leaves a real episode for a new one.
+
+        A young policy gets stuck, as a robot does on its back, and the rest of a long episode then
+        teaches nothing. Exploring, and the second half of the run, get whole episodes.
+        """
+        young = state.agent and state.agent.scale and 2 * self.collector.steps <= self.ends[-1]
+        return _SHORT_EPISODE if young else math.inf
 
     def episode_length(self) -> int:
         """The length of an imagined episode: where real ones were cut, or else the cap."""

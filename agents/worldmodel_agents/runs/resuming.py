@@ -47,9 +47,16 @@ class RunCollector(Collector):
         if self.stored and not self._journal.rows["ended"][-1]:
             self._rejoined = report
 
-    def begin_round(self) -> None:
-        """Drop the policy's memory and the explorer's, which are not stored."""
+    def begin_round(self, longest: float) -> None:
+        """Drop the policy's memory and the explorer's, which are not stored.
+
+        An episode that has run for `longest` steps is left for a new one.
+        """
         self.reseed(self._first_seed + self.steps)
+        journal = self._journal
+        taken = np.count_nonzero(journal.rows["episode"] == journal.episodes - 1) - 1
+        if self.steps == self.stored and taken >= longest:
+            self._running, self._rejoined = False, None
 
     def _advance(self, known: int) -> None:
         if known < self.stored:

@@ -38,9 +38,11 @@ from worldmodel_agents.schedule import Effort
 
 _LIMIT_PRICE = 20
 """In standard deviations of the reward, for each one of an output past its limit."""
-_FORESIGHT, _WARY_FORESIGHT = 100, 500
-"""The discount looks so many steps ahead, or over a whole episode if that is shorter. It takes the
-second where episodes can terminate, or a lunge that ends in a fall would pay more than walking."""
+_FORESIGHT = 100
+"""The discount looks this many steps ahead, or over a whole episode if that is shorter."""
+_WARY_FORESIGHT, _WORK_PER_STEP = (200, 500), 12
+"""Where episodes can terminate it looks further, or a lunge that ends in a fall would pay more than
+walking. Values take long to settle over so many steps, so it goes as far as the work allows."""
 _FEW_STARTS = 3000
 """Among fewer logged states, too few lie on the way that a good policy takes from a reset."""
 
@@ -107,8 +109,9 @@ class Learning(Settings):
         given = [] if self.callback is None else self.callback
         return list(given) if isinstance(given, list | tuple) else [given]
 
-    def discount(self, episode_length: int, terminates: bool = False) -> float:
-        foresight = min(episode_length, _WARY_FORESIGHT if terminates else _FORESIGHT)
+    def discount(self, episode_length: int, terminates: bool = False, work: float = 0) -> float:
+        wary = float(np.clip(work / _WORK_PER_STEP, *_WARY_FORESIGHT))
+        foresight = min(episode_length, wary if terminates else _FORESIGHT)
         return self.algo_kwargs.get("gamma", 1 - 1 / foresight)
 
     def imagined(

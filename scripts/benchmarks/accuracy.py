@@ -95,7 +95,7 @@ def conventional(system: str, seconds: float, seed: int) -> dict[str, Any]:
 def matched(system: str, seed: int, reached: float) -> float | None:
     """The seconds of our first quick fit, doubling the updates, whose error is as low."""
     training, test = data(system, seed)
-    for updates in (25, 50, 100, 200, 400, 800):
+    for updates in (25, 50, 100, 200, 400, 800, 1600, 3200):
         model, spent = timed_fit(training, effort="quick", seed=seed, updates=updates)
         if error(model, test) <= reached:
             return spent

@@ -229,9 +229,8 @@ class Loop:
         memory = learning.remembers(model, state.memory[1] > 0)
         shape = agent and agent.scale and (type(agent.algorithm), agent.memory is not None)
         if agent is None or shape != (learning.kind(model, memory), memory):
-            state.agent = learning.agent(
-                model, learning.discount(length, model.terminates), memory, self.work
-            )
+            gamma = learning.discount(length, model.terminates, self.work)
+            state.agent = learning.agent(model, gamma, memory, self.work)
         else:
             state.agent = replace(agent, memory=agent.memory and Tracker(model))
         return state.agent

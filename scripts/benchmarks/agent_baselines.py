@@ -6,7 +6,7 @@ CPU allowance is spent. On the robots it gets our budget, and one evaluation at 
 
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -125,9 +125,10 @@ def main(only: str = "", seeds: int = 3, seconds: float = 3600) -> None:
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
     results = Results("agent_baselines", SOURCES)
+    tasks = TASKS | {f"more: {ROBOTS[0]}": replace(TASKS[ROBOTS[0]], target=25_000)}
     for seed in range(seeds):
-        for name, task in TASKS.items():
-            for kind in (tuned, crossq) if name in ROBOTS else (tuned,):
+        for name, task in tasks.items():
+            for kind in (tuned, crossq) if task.name in ROBOTS else (tuned,):
                 if re.search(only, key := f"{name}: {kind.__name__}: {seed}"):
                     results.get(key, measure, task, kind(task), seed, seconds)
 

@@ -7,6 +7,8 @@ from control_tasks import ROBOTS, TASKS, Task
 
 PENDULUM = TASKS["Pendulum-v1"]
 LOGS = "random", "braking", "timid"
+FIRST_SEED = 20
+"""No default was chosen on this seed or the next four."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,6 @@ class Case:
     """Replaced while it runs, to switch off a rule that has no setting."""
 
     @property
-    def first_seed(self) -> int:
-        """No default was chosen on this seed or the next four."""
-        return 10 if self.task.target >= 10_000 else 20
-
-    @property
     def name(self) -> str:
         return ": ".join(filter(None, (self.group, self.task.name, self.label)))
 
@@ -38,9 +35,11 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
     "Random exploration": {"settings": {"curiosity": False}},
     "No long last round": {"constants": {"worldmodel_agents.schedule._LAST_SHARE": 0}},
 }
+SMALL = [task for task in TASKS.values() if task.target < 10_000]
 CASES = [
     *(Case("task", task, 3 if task.target >= 10_000 else 5) for task in TASKS.values()),
     *(Case("more", replace(TASKS[name], target=25_000), 3) for name in ROBOTS),
+    *(Case("twice", replace(t, target=2 * t.target), 3) for t in SMALL),
     *(Case("offline", Task(PENDULUM.name, -250, 10_000), 3, log, {}, log) for log in LOGS),
     *(
         Case("ablation", TASKS[name], 3, label, **change)

@@ -11,17 +11,26 @@ from statistics import median
 from typing import Literal
 from unittest.mock import patch
 
+import gymnasium as gym
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import torch
 import tyro
+from control_tasks import TASKS
 from figures import Results, short, write_table
 from speed_peers import Chain, Ensemble, Job, matrix_products, seconds, stepping, transitions
 
 import worldmodel as wm
 import worldmodel_agents as wa
+from worldmodel_envs import ENV_IDS
 
+SYSTEMS = {
+    "FitzHughNagumo-v0": partial(gym.make, ENV_IDS[0]),
+    "Reacher-v5": partial(gym.make, "Reacher-v5"),
+    "Ant-v5, without contact forces": TASKS["Ant-v5, without contact forces"].make,
+    "Ant-v5": partial(gym.make, "Ant-v5"),
+}
 SIZES = {"Small": (2, 1000), "Large": (100, 100_000)}
 TRAINED_STEPS = 10_000
 """`train` takes no more real steps than this."""
@@ -105,22 +114,23 @@ def ratio(first: Job, second: Job) -> float:
     return median(seconds(first, 0.15) / seconds(second, 0.15) for _ in range(7))
 
 
-def beside_mlps(size: int) -> list[float]:
+def beside_mlps(name: str) -> list[float]:
     """Our speed over the MLPs', our time over our matrix products', and our error over theirs."""
-    data, test = wm.collect(Chain(size), 10_000, seed=0), wm.collect(Chain(size), 2000, seed=1)
+    data, test = (wm.collect(SYSTEMS[name], n, seed=n) for n in (10_000, 2000))
     began = time.process_time()
     model, peer = wm.fit(data), Ensemble(data)
     peer.fit(data, time.process_time() - began)
-    inputs, targets = transitions(test)
+    (inputs, targets), size = transitions(test), model.observation_codec.size
     seen, taken = inputs[:, None].tensor_split([size], -1)
     ours = (model.rollout(model.observe(seen), taken).observations - seen)[:, 0]
     errors = [
-        (found - targets[:, :-1]).square().mean().sqrt() for found in (ours, peer.changes(inputs))
+        ((found - targets[:, :-1]) / peer.scales[1][1][:-1])[:, model.units.moves].square().mean()
+        for found in (ours, peer.changes(inputs))
     ]
     step = stepping(wm.ImaginedVectorEnv(model, 4096))
     theirs = partial(peer.step, transitions(data)[0][:4095])
-    found = ratio(theirs, step), ratio(step, matrix_products(step)), float(errors[0] / errors[1])
-    return [*map(short, found), short(4096 / seconds(step))]
+    times = ratio(theirs, step), ratio(step, matrix_products(step))
+    return [size, *map(short, (*times, float(errors[0] / errors[1]) ** 0.5, 4096 / seconds(step)))]
 
 
 def all_costs(size: int, steps: int, folder: Path) -> dict[str, list[float]]:
@@ -145,8 +155,8 @@ def main(part: Literal["peers", "costs"], /) -> None:
     torch.set_num_threads(1)
     results = Results(f"speed_{part}")
     if part == "peers":
-        rows = [[size, *results.get(str(size), beside_mlps, size)] for size in (2, 10, 27, 100)]
-        head = ["Observations", "Speed over the MLPs'", "Time over its matrix products'"]
+        rows = [[name, *results.get(name, beside_mlps, name)] for name in SYSTEMS]
+        head = ["", "Observations", "Speed over the MLPs'", "Time over its matrix products'"]
         write_table("ratios", [*head, "Error over the MLPs'", "Steps a second"], rows)
         return
 

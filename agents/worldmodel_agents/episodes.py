@@ -11,11 +11,6 @@ def episode_returns(rollouts: Rollouts) -> np.ndarray:
     return np.add.reduceat(np.asarray(rollouts.flat_rewards, np.float64), rollouts.starts)
 
 
-def first_observations(rollouts: Rollouts) -> np.ndarray:
-    """`(episodes, D)`, flat."""
-    return rollouts.flat_observations[rollouts.starts + np.arange(len(rollouts))]
-
-
 def opening(rollouts: Rollouts, episode: int, observations: int, actions: int) -> dict[str, Any]:
     """An episode's first few observations and inputs, as a batch of one for a model's methods."""
     start, length = rollouts.starts[episode], rollouts.lengths[episode]

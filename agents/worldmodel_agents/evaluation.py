@@ -17,7 +17,7 @@ from worldmodel.fitting import encoded
 from worldmodel.imagine import RewardFunction, Simulator, Tracker
 from worldmodel_agents.control.tracking import Tracking
 from worldmodel_agents.control.tracking_env import TrackingSimulator
-from worldmodel_agents.episodes import episode_returns, first_observations
+from worldmodel_agents.episodes import episode_returns
 from worldmodel_agents.film import Film
 from worldmodel_agents.noise import is_noisy
 from worldmodel_agents.sb3.adapter import Adapted, Adapter, opened
@@ -137,7 +137,7 @@ def evaluate_imagined(
     first = (
         model.starts.first
         if like is None
-        else first_observations(encoded(like, model.observation_codec))
+        else encoded(like, model.observation_codec).first_observations
     )
     if max_steps is None and like is not None:
         longest = int(like.lengths.max())

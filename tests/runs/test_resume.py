@@ -70,10 +70,12 @@ def test_a_run_that_is_stopped_again_and_again_ends_the_same(whole, tmp_path):
 @pytest.mark.parametrize("at", [16, 17, 20])
 def test_a_young_policys_long_episode_is_left_also_in_a_resumed_run(at, tmp_path, monkeypatch):
     monkeypatch.setattr("worldmodel_agents.policy.loop._SHORT_EPISODE", 5)
-    stop(Plant(at), tmp_path, explore=0)
-    resumed = train(Plant(), tmp_path, resume=True, explore=0)
+    stop(TimeLimit(Plant(at), 10), tmp_path, explore=0)
+    resumed = train(TimeLimit(Plant(), 10), tmp_path, resume=True, explore=0)
     assert resumed.rollouts.lengths.tolist() == [10, 6, 10, 10, 10, 2]
-    np.testing.assert_equal(outcome(resumed), outcome(train(Plant(), None, explore=0)))
+    whole = train(TimeLimit(Plant(), 10), None, explore=0)
+    np.testing.assert_equal(outcome(resumed), outcome(whole))
+    assert train(Plant(), None, explore=0).rollouts.lengths.tolist() == [10, 10, 10, 10, 8]
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,22 @@ class Episodes:
         """Each episode's first step. Episode i's first observation is row `starts[i] + i`."""
         return np.cumsum(self.lengths) - self.lengths
 
+    @property
+    def first_observations(self) -> np.ndarray:
+        """`(episodes, D)`, flat."""
+        return self.flat_observations[self.starts + np.arange(len(self))]
+
+    @property
+    def terminal(self) -> np.ndarray:
+        """`(steps,)`: whether each step was a true termination."""
+        terminal = np.zeros(self.steps, bool)
+        terminal[self.starts + self.lengths - 1] = self.terminated
+        return terminal
+
+    def episode_of(self, steps: np.ndarray) -> np.ndarray:
+        """The episode that each step belongs to."""
+        return np.searchsorted(self.starts, steps, side="right") - 1
+
     def __len__(self) -> int:
         return len(self.lengths)
 
@@ -186,7 +202,7 @@ class Episodes:
         joined[self.starts] = False
         first = np.flatnonzero(usable & ~joined)
         lengths = np.diff(np.cumsum(usable)[first], append=usable.sum() + 1)
-        episodes = np.searchsorted(self.starts, first, side="right") - 1
+        episodes = self.episode_of(first)
         begin = first - self.starts[episodes]
         return self._take(episodes, begin, begin + lengths)
 

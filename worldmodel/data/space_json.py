@@ -48,8 +48,6 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space:
             return spaces.Tuple([space_from_json(part) for part in data["spaces"]])
         case "MultiBinary":
             return spaces.MultiBinary(data["n"])
-        case "Discrete" if data["dtype"] == "int64":  # the only type that older Gymnasium has
-            return spaces.Discrete(data["n"], start=data["start"])
         case "Discrete":
             return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
         case "MultiDiscrete":

@@ -103,6 +103,7 @@ def fingerprint(rollouts: Rollouts) -> str:
         "lengths",
         "flat_observations",
         "flat_missing",
+        "frames",
         "flat_inputs",
         "flat_rewards",
         "terminated",

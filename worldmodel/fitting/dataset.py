@@ -56,11 +56,9 @@ class Dataset:
         self._sent: dict[device, _Data] = {}
         self.steps = rollouts.steps
         self.values = self.steps * rollouts.flat_observations.shape[1]
-        self.ends = np.cumsum(rollouts.lengths)
-        self.starts = self.ends - rollouts.lengths
+        self.starts, self.ends = rollouts.starts, rollouts.starts + rollouts.lengths
         self.terminates = bool(rollouts.terminated.any())
-        self.terminal = np.zeros(self.steps, bool)
-        self.terminal[self.ends[rollouts.terminated] - 1] = True
+        self.terminal = rollouts.terminal
         self.notable = self.terminal.copy()
         """Terminations and outlying rewards: what a task turns on, however seldom it happens."""
         rewards = rollouts.flat_rewards

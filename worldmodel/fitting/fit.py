@@ -118,7 +118,7 @@ def fit(
         train(network, preprocessor, dataset, training, memory.steps, state, shown)
         model = assemble(dataset, core, architecture, preprocessor, network, rng, memory.steps)
         if warm_start:  # its samples don't show how episodes begin, or how long they last
-            first = _some(np.r_[_first(given), warm_start.starts.first], rng)
+            first = _some(np.r_[given.first_observations, warm_start.starts.first], rng)
             model.starts = replace(model.starts, first=first)
             model.episode_length = max(_episode_length(given), warm_start.episode_length)
         model.calibration = calibrate(model, dataset, training, rng)
@@ -175,14 +175,11 @@ def _core(
 def _sample_starts(dataset: Dataset, lags: int, rng: np.random.Generator) -> Starts:
     first, length = dataset.tiles(lags, _START_STEPS, rng, notable=16)
     offsets, age = np.arange(length), dataset.age(first)[:, None]
-    real = first[:, None] + offsets < dataset.ends[dataset.episode(first)][:, None]
+    real = dataset.following(first, length)[1]
     usable = real & ((age == 0) | (offsets >= min(lags + 4 * (lags > 0), length - 1)))
-    return Starts(*dataset.raw(first, length), usable, _some(_first(dataset.rollouts), rng))
-
-
-def _first(rollouts: Rollouts) -> np.ndarray:
-    """The observations that began an episode."""
-    return rollouts.flat_observations[rollouts.starts + np.arange(len(rollouts))]
+    return Starts(
+        *dataset.raw(first, length), usable, _some(dataset.rollouts.first_observations, rng)
+    )
 
 
 def _some(observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:

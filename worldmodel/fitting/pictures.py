@@ -56,7 +56,7 @@ def _fit_encoder(
     """The moments of the least degree that tells the frames apart, decorrelated."""
     rng = np.random.default_rng(0)
     steps = rng.permutation(rollouts.steps)[:_ROWS]
-    rows = steps + np.searchsorted(rollouts.starts, steps, side="right") - 1
+    rows = steps + rollouts.episode_of(steps)
     earlier = rows - ~np.isin(steps, rollouts.starts)
     features = Features(rollouts.observation_codec, 1, encoder)
     while True:

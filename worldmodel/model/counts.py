@@ -55,8 +55,7 @@ class Counts:
         slot = np.arange(len(ways)) - first[pair]
         if len(pairs) * (slot.max() + 1) > _MAX_CELLS:
             return None
-        ended = np.zeros(data.steps)
-        ended[data.lengths.cumsum() - 1] = data.terminated
+        ended = data.terminal.astype(float)
         paid = 0 * ended if data.flat_rewards is None else data.flat_rewards
         tables = np.zeros((4, len(pairs), slot.max() + 1))
         means = (np.bincount(way.ravel(), values) / times for values in (paid, ended))

@@ -116,10 +116,7 @@ def sides(model: TensorModel, point: np.ndarray, draws: np.ndarray, level: Any) 
 
 def element_of(codec: Codec) -> np.ndarray:
     """`(D,)`: the packed column that each flat one belongs to."""
-    begins = np.ones(codec.size, int)
-    for start, stop in codec.one_hot:
-        begins[start + 1 : stop] = 0
-    return begins.cumsum() - 1
+    return np.repeat(np.arange(len(codec.widths)), codec.widths)
 
 
 def packed(codec: Codec, values: np.ndarray, category: Any = None) -> np.ndarray:

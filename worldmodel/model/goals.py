@@ -51,7 +51,7 @@ class Goals:
             return None
         if not np.allclose(found, paid[checked], 1e-4, 1e-5):
             return None
-        last = (data.lengths.cumsum() - 1)[data.terminated]
+        last = np.flatnonzero(data.terminal)
         if len(last) and paid[last].min() > np.delete(paid, last).max(initial=-np.inf):
             return cls(goals.compute_reward, goals.achieved, goals.desired, float(paid[last].min()))
         return goals

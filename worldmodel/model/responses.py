@@ -11,7 +11,7 @@ from worldmodel.common.settings import require_choice
 from worldmodel.model.forecast import Forecast, element_of
 from worldmodel.model.rollout import TensorModel
 from worldmodel.model.support import Support
-from worldmodel.reports import format_value
+from worldmodel.reports import format_value, text_table
 
 _SETTLED = 0.05
 """A response has settled once it stays this close to its last value, as a share of its peak."""
@@ -60,9 +60,7 @@ class StepResponse:
 
     def __repr__(self) -> str:
         rows = [self.HEADER, *(self.row(*pair) for pair in np.ndindex(self.gain.shape))]
-        texts = [list(map(format_value, row)) for row in rows]
-        widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)) for row in texts)
+        return text_table(rows)
 
 
 def step_response(

@@ -11,6 +11,7 @@ from worldmodel.reports.blocks import (
     Tile,
     Tiles,
     format_value,
+    text_table,
 )
 from worldmodel.reports.charts import COLOURS, GREY, INK
 from worldmodel.reports.files import inert, json_text, write_text
@@ -33,6 +34,7 @@ __all__ = [
     "inert",
     "json_text",
     "render_page",
+    "text_table",
     "write_page",
     "write_text",
 ]

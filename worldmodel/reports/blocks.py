@@ -105,3 +105,10 @@ def format_value(value: object) -> str:
     if math.isnan(number):
         return "–"
     return f"{number:,.0f}" if 999.5 <= abs(number) < 1e7 else f"{number:.3g}".replace("inf", "∞")
+
+
+def text_table(rows: Sequence[Sequence[object]]) -> str:
+    """Values in aligned columns, for a console."""
+    texts = [list(map(format_value, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in texts)

@@ -93,8 +93,7 @@ def stability(
     exponent = lyapunov_exponent(chaotic, int(np.clip(chosen.steps // 4, 50, 5000)))
     length = min(_GROWTH_STEPS, chosen.horizon)
     first, span = dataset.tiles(128, _CORE_STEPS, rng, notable=16)
-    steps = first[:, None] + np.arange(span)
-    real = steps < dataset.ends[dataset.episode(first)][:, None]
+    steps, real = dataset.following(first, span)
     observations, inputs = dataset.raw(first, span)
     points = model.core_points(observations, inputs, real)
     outcomes = measure_outcomes(model, dataset, first, span)

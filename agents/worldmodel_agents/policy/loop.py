@@ -141,10 +141,11 @@ class Loop:
         """After how many steps the next round leaves a real episode for a new one.
 
         A young policy gets stuck, as a robot does on its back, and the rest of a long episode then
-        teaches nothing. Exploring, and the second half of the run, get whole episodes.
+        teaches nothing. Exploring, and the second half of the run, get whole episodes. So does
+        an environment with no time limit, whose resets may be dear.
         """
         young = state.agent and state.agent.scale and 2 * self.collector.steps <= self.ends[-1]
-        return _SHORT_EPISODE if young else math.inf
+        return _SHORT_EPISODE if young and self.limit else math.inf
 
     def episode_length(self) -> int:
         """The length of an imagined episode: where real ones were cut, or else the cap."""
@@ -254,9 +255,7 @@ def _cautious(learning: Learning, agent: Agent, rollouts: Rollouts) -> Learning:
 
 def _rescaled(agent: Agent, model: WorldModel, rollouts: Rollouts) -> Agent:
     """The agent, with its scales of observations and rewards moved towards the data's."""
-    terminated = np.zeros(rollouts.steps, bool)
-    terminated[rollouts.lengths.cumsum() - 1] = rollouts.terminated
-    scale = RewardScale.of(np.asarray(rollouts.flat_rewards), terminated, agent.gamma)
+    scale = RewardScale.of(np.asarray(rollouts.flat_rewards), rollouts.terminal, agent.gamma)
     if agent.memory is None:  # a latent state is on the right scale already
         standardise(agent.algorithm.policy, model, _MOMENTUM if agent.scale else 1)
     if old := agent.scale:

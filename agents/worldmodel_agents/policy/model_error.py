@@ -30,7 +30,7 @@ class ModelError(NamedTuple):
 def model_error(model: WorldModel, rollouts: Rollouts, first_step: int = 0) -> ModelError:
     """The error on the steps from `first_step` on."""
     steps = np.unique(np.linspace(first_step, rollouts.steps - 1, _WINDOWS).astype(int))
-    episodes = np.searchsorted(rollouts.starts, steps, side="right") - 1
+    episodes = rollouts.episode_of(steps)
     begins, ends = (edge[episodes, None] for edge in (rollouts.starts, rollouts.lengths.cumsum()))
     context = min(model.preprocessor.lags + _CONTEXT, int(np.median(steps - begins[:, 0])))
     rows = steps[:, None] + np.arange(-context, LONGEST + 1)
@@ -50,10 +50,9 @@ def model_error(model: WorldModel, rollouts: Rollouts, first_step: int = 0) -> M
         return float(np.sqrt(np.square(errors).mean())) if errors.size else 0.0
 
     paid = 0 if rollouts.flat_rewards is None else rollouts.flat_rewards[steps]
-    ended = (steps + 1 == ends[:, 0]) & rollouts.terminated[episodes]
     return ModelError(
         size(scales.normalise_change(errors[:, 0])[:, scales.moves]),
         size(future.rewards[:, 0].numpy(force=True) - paid),
-        size(future.terminations[:, 0].numpy(force=True) - ended),
+        size(future.terminations[:, 0].numpy(force=True) - rollouts.terminal[steps]),
         int(trusted.cumprod().sum()),
     )

@@ -37,10 +37,9 @@ def add_real(
     steps = rng.integers(rollouts.steps, size=count // lanes * lanes)
     if not steps.size:
         return
-    episodes = np.searchsorted(rollouts.starts, steps, side="right") - 1
-    last = steps + 1 == (rollouts.starts + rollouts.lengths)[episodes]
+    episodes = rollouts.episode_of(steps)
     assert buffer is not None and rollouts.flat_rewards is not None
-    terminated = last & rollouts.terminated[episodes]
+    terminated = rollouts.terminal[steps]
     rewards = scale(rollouts.flat_rewards[steps], terminated)
     actions = adapter.chosen(rollouts.flat_actions[steps])
     if isinstance(adapter.action_space, spaces.Box):

@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from worldmodel.reports import inert, write_text
-from worldmodel_agents.sweeps.page import episode_returns, imagined_returns
+from worldmodel_agents.sweeps.page import imagined_returns, training_returns
 from worldmodel_agents.sweeps.summary import Sweep
 
 _FINAL = ("real_return", "imagined_return", "real_steps", "seconds")
@@ -54,7 +54,7 @@ def write_tensorboard(sweep: Sweep) -> None:
                 writer._get_file_writer().add_summary(entry)
             for tag, value in final.items():
                 writer.add_scalar(tag, float(value), metrics["real_steps"])
-            for name, series in (("episode", episode_returns), ("imagined", imagined_returns)):
+            for name, series in (("episode", training_returns), ("imagined", imagined_returns)):
                 for step, value in zip(*series(metrics), strict=True):
                     if value is not None:
                         writer.add_scalar(f"return/{name}", float(value), step)

@@ -21,7 +21,7 @@ _METHOD = (
 )
 
 
-def episode_returns(metrics: dict[str, Any]) -> tuple[list[float], list[float]]:
+def training_returns(metrics: dict[str, Any]) -> tuple[list[float], list[float]]:
     episodes = metrics["training_episodes"]
     return episodes["real_steps"], episodes["returns"]
 
@@ -65,7 +65,7 @@ def _environment(groups: list[Group]) -> list[Block]:
         blocks.append(Chart("Real return", draw, "variant", "return", caption, wide=True))
     limit = f" The best {len(shown)} variants are shown." * (len(shown) < len(groups))
     for title, series, caption in (
-        ("Training episodes", episode_returns, "Real episodes, which include exploration."),
+        ("Training episodes", training_returns, "Real episodes, which include exploration."),
         ("Imagined return", imagined_returns, "The policy so far, in the model so far."),
     ):
         if any(series(metrics)[0] for group in groups for metrics in group.metrics):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.reports import format_value
+from worldmodel.reports import format_value, text_table
 from worldmodel_agents.sweeps.statistics import Estimate, estimate
 from worldmodel_agents.sweeps.trial import Result
 
@@ -95,10 +95,9 @@ class Sweep:
 
     def __repr__(self) -> str:
         rows = [["Environment", *HEADER], *([group.env, *group.cells()] for group in self.summary)]
-        texts = [list(map(format_value, row)) for row in rows]
-        widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in texts]
-        return "\n".join([*lines, *(f"Failed: {r.trial.name}: {r.error}" for r in self.failed)])
+        return "\n".join(
+            [text_table(rows), *(f"Failed: {r.trial.name}: {r.error}" for r in self.failed)]
+        )
 
 
 def interval_text(value: Estimate) -> str | None:

@@ -29,7 +29,8 @@ class Case:
         return ": ".join(filter(None, (self.group, self.task.name, self.label)))
 
 
-_ABLATIONS: dict[str, dict[str, Any]] = {
+ABLATED = "Pendulum-v1", "InvertedDoublePendulum-v5", "Reacher-v5"
+ABLATIONS: dict[str, dict[str, Any]] = {
     "No look-ahead": {"settings": {"algo_kwargs": {"lookahead": 0}}},
     "Horizon fixed at 6": {"settings": {"horizon": 6}},
     "Random exploration": {"settings": {"curiosity": False}},
@@ -43,7 +44,7 @@ CASES = [
     *(Case("offline", Task(PENDULUM.name, -250, 10_000), 3, log, {}, log) for log in LOGS),
     *(
         Case("ablation", TASKS[name], 3, label, **change)
-        for name in ("Pendulum-v1", "InvertedDoublePendulum-v5", "Reacher-v5")
-        for label, change in _ABLATIONS.items()
+        for name in ABLATED
+        for label, change in ABLATIONS.items()
     ),
 ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import median
 
 import agent_baselines
-from agent_cases import CASES
+from agent_cases import ABLATED, ABLATIONS, LOGS, PENDULUM, SMALL
 from control_tasks import ROBOTS, TASKS, Task
 from figures import DOCS, Results, write_table
 from matplotlib.figure import Figure
@@ -48,7 +48,7 @@ def first_solved(task: Task, runs: list[Curve]) -> str:
 
 
 def tasks() -> Iterator[Row]:
-    yield ["Task", "Real steps", "Solved at", *OUTCOME, "Tuned SB3's steps (seeds)"]
+    yield ["Task", "Real steps", "Solved at", *OUTCOME, "First solved", "Tuned SB3"]
     for task in TASKS.values():
         if task.name not in ROBOTS and (runs := curves(f"task: {task.name}")):
             theirs = first_solved(task, curves(f"{task.name}: tuned"))
@@ -57,6 +57,7 @@ def tasks() -> Iterator[Row]:
                 f"{task.target:,}",
                 f"{task.solved:,g}",
                 *outcome(task, runs),
+                first_solved(task, runs),
                 theirs,
             ]
 
@@ -70,17 +71,42 @@ def robots() -> Iterator[Row]:
         )
         return f"{returns:,.0f} in {seconds:.0f} s ({len(runs)})"
 
-    yield ["Task", "worldmodel", "Tuned SAC", "CrossQ", "worldmodel at 25,000 steps"]
-    for name in ROBOTS:
-        keys = f"task: {name}", f"{name}: tuned", f"{name}: crossq", f"more: {name}"
-        yield [name, *(cell(curves(key)) for key in keys)]
+    yield ["Task", "Real steps", "worldmodel", "Tuned SAC", "CrossQ"]
+    for steps, ours, theirs in ("10,000", "task: ", ""), ("25,000", "more: ", "more: "):
+        for name in ROBOTS:
+            keys = ours + name, f"{theirs}{name}: tuned", f"{theirs}{name}: crossq"
+            yield [name, steps, *(cell(curves(key)) for key in keys)]
 
 
-def variants(heading: str, *groups: str) -> Iterator[Row]:
-    yield ["Task", "Real steps", heading, *OUTCOME]
-    for case in CASES:
-        if case.group in groups and (runs := curves(case.name)):
-            yield [title(case.task), f"{case.task.target:,}", case.label, *outcome(case.task, runs)]
+def finals(name: str, seeds: int = 5) -> list[float]:
+    return [curve[-1][2] for curve in curves(name)[:seeds]]
+
+
+def twice() -> Iterator[Row]:
+    yield ["Task", "At the budget", "At twice the budget"]
+    for task in SMALL:
+        if doubled := finals(f"twice: {task.name}"):
+            pair = finals(f"task: {task.name}", len(doubled)), doubled
+            yield [title(task), *(f"{median(each):,.1f}" for each in pair)]
+
+
+def ablations() -> Iterator[Row]:
+    def cell(name: str) -> str:
+        found = finals(name, 3)
+        return f"{median(found):,.1f}; {min(found):,.1f}" if found else "not run"
+
+    yield ["", *ABLATED]
+    yield ["The defaults", *(cell(f"task: {name}") for name in ABLATED)]
+    for label in ABLATIONS:
+        yield [label, *(cell(f"ablation: {name}: {label}") for name in ABLATED)]
+
+
+def offline() -> Iterator[Row]:
+    yield ["Log", "Its return", "The policy's", "Imagined", "CPU seconds"]
+    for log in LOGS:
+        runs = [run for key, run in MEASURED.items() if f"{PENDULUM.name}: {log}:" in key]
+        rows = [(r["logged"], r["curve"][0][2], r["imagined"], r["curve"][0][1]) for r in runs]
+        yield [log, *(f"{median(column):,.0f}" for column in zip(*rows, strict=True))]
 
 
 def picture() -> Figure:
@@ -111,8 +137,9 @@ def main() -> None:
     tables = {
         "tasks": tasks(),
         "robots": robots(),
-        "offline": variants("Log", "offline"),
-        "ablations": variants("Change", "ablation"),
+        "twice": twice(),
+        "ablations": ablations(),
+        "offline": offline(),
     }
     for name, (head, *rows) in tables.items():
         write_table(name, head, rows)

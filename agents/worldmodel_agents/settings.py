@@ -40,9 +40,10 @@ _LIMIT_PRICE = 20
 """In standard deviations of the reward, for each one of an output past its limit."""
 _FORESIGHT = 100
 """The discount looks this many steps ahead, or over a whole episode if that is shorter."""
-_WARY_FORESIGHT, _WORK_PER_STEP = (200, 500), 12
+_WARY_FORESIGHT, _WORK_PER_STEP = (200, 500), 10
 """Where episodes can terminate it looks further, or a lunge that ends in a fall would pay more than
-walking. Values take long to settle over so many steps, so it goes as far as the work allows."""
+walking. It gets there with the work done, since a policy that fears a fall from the start learns
+to stand still."""
 _FEW_STARTS = 3000
 """Among fewer logged states, too few lie on the way that a good policy takes from a reset."""
 

@@ -7,8 +7,6 @@ from control_tasks import ROBOTS, TASKS, Task
 
 PENDULUM = TASKS["Pendulum-v1"]
 LOGS = "random", "braking", "timid"
-FIRST_SEED = 20
-"""No default was chosen on this seed or the next four."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +21,11 @@ class Case:
     """The poor policy whose log is all that an offline run gets."""
     constants: dict[str, Any] = field(default_factory=dict)
     """Replaced while it runs, to switch off a rule that has no setting."""
+
+    @property
+    def first_seed(self) -> int:
+        """No default was chosen on this seed or the next four."""
+        return 30 if self.task.name in ROBOTS[1:] else 20
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch._dynamo  # torch's optimisers import it, which would count against the first run
 import tyro
-from agent_cases import CASES, FIRST_SEED, Case
+from agent_cases import CASES, Case
 from control_tasks import score
 from figures import Results
 
@@ -76,7 +76,7 @@ def main(only: str = "", seeds: int = 5) -> None:
     for seed in range(seeds):
         for case in CASES:
             if seed < case.seeds and re.search(only, key := f"{case.name}: {seed}"):
-                results.get(key, kinds.get(case.group, online), case, FIRST_SEED + seed)
+                results.get(key, kinds.get(case.group, online), case, case.first_seed + seed)
 
 
 if __name__ == "__main__":

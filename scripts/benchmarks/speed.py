@@ -25,7 +25,7 @@ import worldmodel as wm
 import worldmodel_agents as wa
 from worldmodel_envs import ENV_IDS
 
-SYSTEMS = {
+SYSTEMS: dict[str, Callable[[], gym.Env]] = {
     "FitzHughNagumo-v0": partial(gym.make, ENV_IDS[0]),
     "Reacher-v5": partial(gym.make, "Reacher-v5"),
     "Ant-v5, without contact forces": TASKS["Ant-v5, without contact forces"].make,

@@ -101,7 +101,7 @@ class Loop:
             if doubled:
                 self._reconsider(state, rollouts, known)
             model = self._refit(state, rollouts, math.ceil(_MODEL_UPDATES * work), rng)
-            agent = self._agent(state, model, length)
+            agent = self._agent(state, model, length, self.work * (1 - before))
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
             if agent.scale or last or not self._explores(rollouts, model):
                 cautious = _cautious(learning, agent, rollouts)
@@ -224,15 +224,16 @@ class Loop:
             state.model = fit.calibrated(rollouts, rng)
         return state.model
 
-    def _agent(self, state: RunState, model: WorldModel, length: int) -> Agent:
-        """The agent so far, now on this model. It begins afresh if its need for memory changes."""
+    def _agent(self, state: RunState, model: WorldModel, length: int, done: float) -> Agent:
+        """The agent after `done` work, now on this model. A new need for memory starts it anew."""
         learning, agent = self.learning, state.agent
         memory = learning.remembers(model, state.memory[1] > 0)
         shape = agent and agent.scale and (type(agent.algorithm), agent.memory is not None)
+        gamma = learning.discount(length, model.terminates, done)
         if agent is None or shape != (learning.kind(model, memory), memory):
-            gamma = learning.discount(length, model.terminates, self.work)
             state.agent = learning.agent(model, gamma, memory, self.work)
         else:
+            agent = agent.discounted(max(gamma, agent.gamma))
             state.agent = replace(agent, memory=agent.memory and Tracker(model))
         return state.agent
 

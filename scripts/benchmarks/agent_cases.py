@@ -25,7 +25,7 @@ class Case:
     @property
     def first_seed(self) -> int:
         """No default was chosen on this seed or the next four."""
-        return 30 if self.task.name in ROBOTS[1:] else 20
+        return 30 if self.task.name in ("Hopper-v5", "Walker2d-v5") else 20
 
     @property
     def name(self) -> str:

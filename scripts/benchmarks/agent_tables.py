@@ -75,7 +75,8 @@ def robots() -> Iterator[Row]:
     for steps, ours, theirs in ("10,000", "task: ", ""), ("25,000", "more: ", "more: "):
         for name in ROBOTS:
             keys = ours + name, f"{theirs}{name}: tuned", f"{theirs}{name}: crossq"
-            yield [name, steps, *(cell(curves(key)) for key in keys)]
+            if curves(keys[0]):
+                yield [name, steps, *(cell(curves(key)) for key in keys)]
 
 
 def finals(name: str, seeds: int = 5) -> list[float]:

@@ -40,7 +40,7 @@ EFFORTS = {
 
 PARALLEL_EFFORTS = {
     "quick": FitSettings(updates=500, horizon=128, batch=12, learning_rate=0.03),
-    "normal": FitSettings(updates=2200, horizon=128, batch=12, learning_rate=0.03),
+    "normal": FitSettings(updates=2200, horizon=256, batch=6, learning_rate=0.03),
     "thorough": FitSettings(updates=6000, horizon=256, batch=12, learning_rate=0.03),
 }
 """The same for the router without feedback, which trains in parallel over time."""

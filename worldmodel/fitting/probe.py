@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from worldmodel.common.devices import threads_for
 from worldmodel.cores.layers import Affine
 from worldmodel.fitting.soap import Soap
 
@@ -12,6 +13,7 @@ _UPDATES, _WARMUP_UPDATES, _BATCH, _WIDTH = 150, 10, 192, 48
 _LEARNING_RATE, _PRIOR = 0.04, 0.15
 
 
+@threads_for(rows=1)
 @torch.inference_mode(False)
 @torch.enable_grad()
 def probe_errors(features: np.ndarray, targets: np.ndarray, held: np.ndarray) -> np.ndarray:

@@ -93,7 +93,8 @@ class Loop:
             rollouts, state.model.observation_codec if state.model else None, learning.encoder
         )
         before, after = (share_left(steps, self.ends[-1]) for steps in (known, rollouts.steps))
-        work, length = self.work * (before - after), self.episode_length()
+        done, work = self.work * (1 - before), self.work * (before - after)
+        length = self.episode_length()
 
         with isolated(seeds[1]):
             if state.model is not None:
@@ -101,12 +102,12 @@ class Loop:
             if doubled:
                 self._reconsider(state, rollouts, known)
             model = self._refit(state, rollouts, math.ceil(_MODEL_UPDATES * work), rng)
-            agent = self._agent(state, model, length, self.work * (1 - before))
+            agent = self._agent(state, model, length, done)
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
             if agent.scale or last or not self._explores(rollouts, model):
                 cautious = _cautious(learning, agent, rollouts)
                 # A new policy makes up for the rounds that it missed.
-                missed = 0 if agent.scale else min(self.work * (1 - before), _CATCH_UP)
+                missed = 0 if agent.scale else min(done, _CATCH_UP)
                 remaining = before if agent.scale else 1, after
                 steps = learning.steps(agent, work + missed)
                 state.agent = agent = _rescaled(agent, model, rollouts)

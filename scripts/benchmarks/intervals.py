@@ -24,7 +24,7 @@ _RECORDS = {"cascaded_tanks": False, "silverbox": True, "wiener_hammerstein": Tr
 def _windows(rollouts: wm.Rollouts, known: int, count: int) -> ForecastWindows:
     """From anywhere in an episode that leaves room for the longest horizon."""
     dataset, steps, length = index(rollouts), np.arange(rollouts.steps), known + _HORIZONS[-1]
-    room = dataset.ends[dataset.episode(steps)] - steps
+    room = dataset.ends[dataset.rollouts.episode_of(steps)] - steps
     first = np.random.default_rng(0).permutation(steps[room >= length])[:count]
     ahead = first[:, None] + np.arange(known, length)
     return ForecastWindows(*dataset.raw(first, length), known, ahead, ahead >= 0)

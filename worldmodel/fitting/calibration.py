@@ -59,7 +59,7 @@ def missing_readings(dataset: Dataset, first: np.ndarray, length: int) -> np.nda
     """Which observations of `dataset.raw(first, length)` were filled in, if any can be."""
     if (missing := dataset.rollouts.flat_missing) is None:
         return None
-    episode = dataset.episode(first)[:, None]
+    episode = dataset.rollouts.episode_of(first)[:, None]
     return missing[
         np.minimum(first[:, None] + np.arange(length + 1), dataset.ends[episode]) + episode
     ]
@@ -81,7 +81,7 @@ def _scores(
     Where nothing was observed, it is NaN.
     """
     first = np.r_[rng.choice(held_out, count), rng.choice(anywhere, count)]
-    room = dataset.ends[dataset.episode(first)] - first
+    room = dataset.ends[dataset.rollouts.episode_of(first)] - first
     length, codec = min(length, int(room.max())), model.observation_codec
     observations, inputs = dataset.raw(first, length, before=known)
     if (missing := missing_readings(dataset, first - known, known + length)) is not None:

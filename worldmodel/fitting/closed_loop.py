@@ -181,7 +181,7 @@ class ClosedLoop(Objective):
         """Advance the streams. One that reaches its episode's end begins the next episode."""
         dataset = self.dataset
         self.carried[:, rows] = core.nan_to_num(0, 0, 0)
-        end = dataset.ends[dataset.episode(self.positions[rows])]
+        end = dataset.ends[dataset.rollouts.episode_of(self.positions[rows])]
         position = np.minimum(self.positions[rows] + steps, end)
         jumps = self.rng.random(len(rows)) < steps / stretch(
             max(self.preprocessor.lags, self.memory)

@@ -77,12 +77,9 @@ class Dataset:
         lengths = np.sort(self.rollouts.lengths)
         return int(lengths[np.searchsorted(np.cumsum(lengths), self.steps / 2)])
 
-    def episode(self, steps: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.ends, steps, side="right")
-
     def age(self, steps: np.ndarray) -> np.ndarray:
         """How many steps of its episode come before each step."""
-        return steps - self.starts[self.episode(steps)]
+        return steps - self.starts[self.rollouts.episode_of(steps)]
 
     def raw(self, first: np.ndarray, length: int, before: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Observations and actions from `before` steps ahead of each `first` step `(B,)`."""
@@ -93,7 +90,7 @@ class Dataset:
         """`(*steps.shape, D)`: the columns measured after each step, or at `both` its ends."""
         if self.missing is None:
             return np.ones((*steps.shape, self.observations.shape[1]), bool)
-        rows = steps + self.episode(steps)
+        rows = steps + self.rollouts.episode_of(steps)
         return ~(self.missing[rows + 1] | (self.missing[rows] & both))
 
     def mask(
@@ -107,7 +104,7 @@ class Dataset:
         self._sent.clear()
 
     def _rows(self, first: np.ndarray, length: int, before: int) -> tuple[np.ndarray, np.ndarray]:
-        episode = self.episode(first)[:, None]
+        episode = self.rollouts.episode_of(first)[:, None]
         start, end = self.starts[episode], self.ends[episode]
         rows = np.clip(first[:, None] + np.arange(-before, length + 1), start, end)
         return rows + episode, np.minimum(rows[:, :-1], end - 1)
@@ -136,7 +133,7 @@ class Dataset:
     def following(self, first: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """`Windows.steps` and `Windows.valid`."""
         steps = first[:, None] + np.arange(length)
-        end = self.ends[self.episode(first)][:, None]
+        end = self.ends[self.rollouts.episode_of(first)][:, None]
         return np.minimum(steps, end - 1), steps < end
 
     def held_out(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -228,7 +228,10 @@ def _echoes(
     def past(steps: np.ndarray, lag: int) -> np.ndarray:
         age = dataset.age(steps)
         at, before = (steps - np.minimum(back, age) for back in (lag, lag + 1))
-        seen, inputs = data.flat_observations[at + dataset.episode(at), :size], data.flat_inputs[at]
+        seen, inputs = (
+            data.flat_observations[at + dataset.rollouts.episode_of(at), :size],
+            data.flat_inputs[at],
+        )
         values = np.hstack([seen, inputs, inputs - data.flat_inputs[before]]) - centre
         return values.astype(np.float32, copy=False) * (age >= lag)[:, None]
 
@@ -258,7 +261,7 @@ def _echoes(
 def _correlation_time(dataset: Dataset, columns: np.ndarray) -> int:
     """For how many steps the typical column's last value predicts better than its mean does."""
     steps = np.arange(0, dataset.steps, 1 + dataset.steps // _BRIEF_ROWS)
-    episode, data = dataset.episode(steps), dataset.rollouts.flat_observations
+    episode, data = dataset.rollouts.episode_of(steps), dataset.rollouts.flat_observations
     rows, room, spans = steps + episode, dataset.ends[episode] - steps, 2 ** np.arange(10)
     spans = spans[spans <= np.median(room)]
     moves = (data[rows[room >= n] + n].astype(np.float64) - data[rows[room >= n]] for n in spans)

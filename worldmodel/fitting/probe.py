@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from worldmodel.common.devices import threads_for
 from worldmodel.cores.layers import Affine
+from worldmodel.fitting.linear import least_squares
 from worldmodel.fitting.soap import Soap
 
 _UPDATES, _WARMUP_UPDATES, _BATCH, _WIDTH = 150, 10, 192, 48
@@ -21,9 +22,8 @@ def probe_errors(features: np.ndarray, targets: np.ndarray, held: np.ndarray) ->
 
     As in a model, gated units correct a linear fit. The error is the linear fit's if that is less.
     """
-    affine = np.c_[features, np.ones(len(features))]
-    gram = affine[~held].T @ affine[~held] + 1e-9 * len(affine) * np.eye(affine.shape[1])
-    left = targets - affine @ np.linalg.solve(gram, affine[~held].T @ targets[~held])
+    weights = least_squares(features[~held], targets[~held])
+    left = targets - features @ weights[:-1] - weights[-1]
     unit, generator = left[~held].std(0) + 1e-9, torch.Generator().manual_seed(0)
     x, y = (torch.from_numpy(part[None]).float() for part in (features, left / unit))
     first = Affine(1, x.shape[-1], _WIDTH, generator)

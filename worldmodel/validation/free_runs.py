@@ -92,7 +92,10 @@ def measure_free_runs(
     real_steps = rng.choice(dataset.steps, min(dataset.steps, _SAMPLE), replace=False)
     pairs = dataset.raw(real_steps, 1)[0][..., columns]
     real, imagined = np.c_[pairs[:, 0], pairs[:, 1, 0]], rng.permutation(np.concatenate(kept))
-    early = 2 * dataset.age(real_steps) + 1 < dataset.rollouts.lengths[dataset.episode(real_steps)]
+    early = (
+        2 * dataset.age(real_steps) + 1
+        < dataset.rollouts.lengths[dataset.rollouts.episode_of(real_steps)]
+    )
     ours, theirs = (sample[:, :-1] / scales.spread[columns] for sample in (imagined, real))
     shown = max(min(len(columns), 4), 2)
     return FreeRuns(

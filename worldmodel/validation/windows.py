@@ -67,7 +67,7 @@ def draw_windows(
 
     early = pick(np.where(room >= horizon / 2, np.maximum(room - horizon, 0) + 1, 0), count // 2)
     first = np.union1d(early, pick(room, count - len(early)))
-    end = dataset.ends[dataset.episode(first)][:, None]
+    end = dataset.ends[dataset.rollouts.episode_of(first)][:, None]
     horizon = min(horizon, int((end[:, 0] - first).max()) - known)
     steps = first[:, None] + known + np.arange(horizon)
     observations, actions = dataset.raw(first, known + horizon)

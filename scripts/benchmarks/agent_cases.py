@@ -1,5 +1,6 @@
 """The runs that make up the agents' benchmark."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,7 +25,9 @@ class Case:
 
     @property
     def first_seed(self) -> int:
-        """No default was chosen on this seed or the next four."""
+        """No default was chosen on this seed or the next four, unless the case is a trial."""
+        if self.group == "trial":
+            return 100
         return 30 if self.task.name in ("Hopper-v5", "Walker2d-v5") else 20
 
     @property
@@ -39,6 +42,11 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "Random exploration": {"settings": {"curiosity": False}},
     "No long last round": {"constants": {"worldmodel_agents.schedule._LAST_SHARE": 0}},
 }
+TRIED = "HalfCheetah-v5", "Ant-v5, without contact forces", "LunarLander-v3, continuous"
+TRIALS: dict[str, dict[str, Any]] = {
+    "The defaults": {},
+    "No early resets": {"constants": {"worldmodel_agents.policy.loop._SHORT_EPISODE": math.inf}},
+}
 SMALL = [task for task in TASKS.values() if task.target < 10_000]
 CASES = [
     *(Case("task", task, 3 if task.target >= 10_000 else 5) for task in TASKS.values()),
@@ -49,5 +57,10 @@ CASES = [
         Case("ablation", TASKS[name], 3, label, **change)
         for name in ABLATED
         for label, change in ABLATIONS.items()
+    ),
+    *(
+        Case("trial", replace(TASKS[name], target=5000), 3, label, **change)
+        for name in TRIED
+        for label, change in TRIALS.items()
     ),
 ]

@@ -3,6 +3,7 @@ import pickle
 import random
 import shutil
 import signal
+from dataclasses import replace
 from importlib.metadata import version
 
 import cloudpickle
@@ -16,6 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import worldmodel as wm
 import worldmodel_agents as wa
 from run_tasks import TINY, Plant, train, unplug
+from worldmodel_agents.sb3.algorithms import _RECIPES
 
 
 @pytest.fixture(autouse=True)
@@ -72,10 +74,27 @@ def test_a_young_policys_long_episode_is_left_also_in_a_resumed_run(at, tmp_path
     monkeypatch.setattr("worldmodel_agents.policy.loop._SHORT_EPISODE", 5)
     stop(TimeLimit(Plant(at), 10), tmp_path, explore=0)
     resumed = train(TimeLimit(Plant(), 10), tmp_path, resume=True, explore=0)
-    assert resumed.rollouts.lengths.tolist() == [10, 6, 10, 10, 10, 2]
+    assert resumed.rollouts.lengths.tolist() == [10, 6] * 3
     whole = train(TimeLimit(Plant(), 10), None, explore=0)
     np.testing.assert_equal(outcome(resumed), outcome(whole))
     assert train(Plant(), None, explore=0).rollouts.lengths.tolist() == [10, 10, 10, 10, 8]
+    late = train(TimeLimit(Plant(), 10), None, explore=0, real_steps=128, rounds=8)
+    assert late.rollouts.lengths.tolist() == [10, 6] * 6 + [10, 10, 10, 2]
+
+
+@pytest.mark.parametrize("at", [26, 33])
+def test_an_old_agent_begins_afresh_also_in_a_resumed_run(at, tmp_path, monkeypatch):
+    options = {"rounds": 6, "explore": 0}
+    assert train(Plant(), None, **options).metrics["rounds"][-1]["imagined_steps"] == 6 * 64
+    monkeypatch.setitem(_RECIPES, "LookaheadSAC", replace(_RECIPES["LookaheadSAC"], lifespan=0))
+    whole = train(Plant(), None, **options)
+    # The second round passes a quarter of the budget, and the fourth half of it.
+    ages = [each["imagined_steps"] // 64 for each in whole.metrics["rounds"]]
+    assert ages == [1, 1, 2, 1, 2, 3]
+    stop(Plant(at), tmp_path, **options)
+    np.testing.assert_equal(
+        outcome(train(Plant(), tmp_path, resume=True, **options)), outcome(whole)
+    )
 
 
 @pytest.mark.parametrize(

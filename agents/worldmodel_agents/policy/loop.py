@@ -25,6 +25,7 @@ from worldmodel_agents.policy.learner import learn, reach
 from worldmodel_agents.policy.model_error import model_error
 from worldmodel_agents.policy.replay import rescale_replay
 from worldmodel_agents.sb3.agent import Agent
+from worldmodel_agents.sb3.algorithms import age, recipe
 from worldmodel_agents.sb3.isolation import isolated
 from worldmodel_agents.sb3.value_iteration import ValueIteration
 from worldmodel_agents.scaling import RewardScale, standardise
@@ -39,7 +40,7 @@ _FEW_STEPS = 200
 _SEEING = 6
 """The encoder of pictures is settled within one over this of the budget."""
 _FRAMES = 3
-_SHORT_EPISODE = 250
+_SHORT_EPISODE, _SHORT_SHARE = 250, 0.75
 _MOMENTUM = 0.2
 """Scales move this share of the way to the data's in a round, so that no network sees a jump."""
 _EVALUATIONS, _EPISODES = 4, 16
@@ -102,7 +103,7 @@ class Loop:
             if doubled:
                 self._reconsider(state, rollouts, known)
             model = self._refit(state, rollouts, math.ceil(_MODEL_UPDATES * work), rng)
-            agent = self._agent(state, model, length, done)
+            agent = self._agent(state, model, length)
             horizon = learning.horizon or reach(agent, record.get("trusted_horizon", 0), length)
             if agent.scale or last or not self._explores(rollouts, model):
                 cautious = _cautious(learning, agent, rollouts)
@@ -142,11 +143,11 @@ class Loop:
         """After how many steps the next round leaves a real episode for a new one.
 
         A young policy gets stuck, as a robot does on its back, and the rest of a long episode then
-        teaches nothing. Exploring, and the second half of the run, get whole episodes. So does
+        teaches nothing. Exploring, and the end of the run, get whole episodes. So does
         an environment with no time limit, whose resets may be dear.
         """
-        young = state.agent and state.agent.scale and 2 * self.collector.steps <= self.ends[-1]
-        return _SHORT_EPISODE if young and self.limit else math.inf
+        early = self.limit and self.collector.steps <= _SHORT_SHARE * self.ends[-1]
+        return _SHORT_EPISODE if early and state.agent and state.agent.scale else math.inf
 
     def episode_length(self) -> int:
         """The length of an imagined episode: where real ones were cut, or else the cap."""
@@ -212,6 +213,8 @@ class Loop:
         if not read or (steps > lags and state.memory[1] <= state.memory[0]):
             state.model = None
         state.memory = (lags, steps) if steps else (0, 0)
+        if state.agent and age(old := state.agent.algorithm) > recipe(type(old)).lifespan:
+            state.agent = None
 
     def _refit(
         self, state: RunState, rollouts: Rollouts, updates: int, rng: np.random.Generator
@@ -225,12 +228,12 @@ class Loop:
             state.model = fit.calibrated(rollouts, rng)
         return state.model
 
-    def _agent(self, state: RunState, model: WorldModel, length: int, done: float) -> Agent:
-        """The agent after `done` work, now on this model. A new need for memory starts it anew."""
+    def _agent(self, state: RunState, model: WorldModel, length: int) -> Agent:
+        """The agent, now on this model. A new need for memory starts it anew."""
         learning, agent = self.learning, state.agent
         memory = learning.remembers(model, state.memory[1] > 0)
         shape = agent and agent.scale and (type(agent.algorithm), agent.memory is not None)
-        gamma = learning.discount(length, model.terminates, done)
+        gamma = learning.discount(length, model.terminates, age(agent.algorithm) if agent else 0)
         if agent is None or shape != (learning.kind(model, memory), memory):
             state.agent = learning.agent(model, gamma, memory, self.work)
         else:

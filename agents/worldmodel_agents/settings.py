@@ -40,10 +40,9 @@ _LIMIT_PRICE = 20
 """In standard deviations of the reward, for each one of an output past its limit."""
 _FORESIGHT = 100
 """The discount looks this many steps ahead, or over a whole episode if that is shorter."""
-_WARY_FORESIGHT, _WORK_PER_STEP = (200, 500), 10
+_WARY_FORESIGHT = 200
 """Where episodes can terminate it looks further, or a lunge that ends in a fall would pay more than
-walking. It gets there with the work done, since a policy that fears a fall from the start learns
-to stand still."""
+walking. Much further, and a policy that fears a fall learns to stand still."""
 _FEW_STARTS = 3000
 """Among fewer logged states, too few lie on the way that a good policy takes from a reset."""
 
@@ -110,9 +109,8 @@ class Learning(Settings):
         given = [] if self.callback is None else self.callback
         return list(given) if isinstance(given, list | tuple) else [given]
 
-    def discount(self, episode_length: int, terminates: bool = False, work: float = 0) -> float:
-        wary = float(np.clip(work / _WORK_PER_STEP, *_WARY_FORESIGHT))
-        foresight = min(episode_length, wary if terminates else _FORESIGHT)
+    def discount(self, episode_length: int, terminates: bool = False) -> float:
+        foresight = min(episode_length, _WARY_FORESIGHT if terminates else _FORESIGHT)
         return self.algo_kwargs.get("gamma", 1 - 1 / foresight)
 
     def imagined(

@@ -120,13 +120,10 @@ def test_the_horizon_follows_the_models_accuracy():
     assert model_error(model, other).trusted_horizon < 3
 
 
-def test_the_discount_rises_with_the_work_where_episodes_terminate(monkeypatch):
-    monkeypatch.setattr("worldmodel_agents.settings._WORK_PER_STEP", 0.2)
-    env, settings = Homing(length=1000, goal=0.0), BRIEF | {"rounds": 4, "explore": 0}
-    run = wa.train(env, 200, algo="ppo", eval_episodes=0, eval_max_steps=5, **settings)
-    gammas = [each["gamma"] for each in run.metrics["rounds"]]
-    assert gammas == sorted(gammas) and (gammas[0], gammas[-1]) == (0.995, 0.998)
-    assert run.policy.gamma == run.policy.rollout_buffer.gamma == 0.998
+@pytest.mark.parametrize(("goal", "gamma"), [(None, 0.99), (0.0, 0.995)])
+def test_the_discount_looks_further_where_episodes_terminate(goal, gamma):
+    run = wa.train(Homing(length=1000, goal=goal), 200, eval_episodes=0, eval_max_steps=5, **BRIEF)
+    assert run.policy.gamma == gamma
 
 
 def test_only_a_noisy_system_is_sampled():

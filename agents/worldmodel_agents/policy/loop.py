@@ -25,7 +25,7 @@ from worldmodel_agents.policy.learner import learn, reach
 from worldmodel_agents.policy.model_error import model_error
 from worldmodel_agents.policy.replay import rescale_replay
 from worldmodel_agents.sb3.agent import Agent
-from worldmodel_agents.sb3.algorithms import age, recipe
+from worldmodel_agents.sb3.algorithms import is_old
 from worldmodel_agents.sb3.isolation import isolated
 from worldmodel_agents.sb3.value_iteration import ValueIteration
 from worldmodel_agents.scaling import RewardScale, standardise
@@ -205,6 +205,7 @@ class Loop:
 
         Scales and a linear start from half the data make a worse model for good. Only a model
         whose latent state the policy has learned to read is kept, if its core can carry the memory.
+        An old agent begins afresh too.
         """
         lags, steps, _ = choose_memory(rollouts)
         if rollouts.frames is not None:  # no frame shows a speed
@@ -213,7 +214,7 @@ class Loop:
         if not read or (steps > lags and state.memory[1] <= state.memory[0]):
             state.model = None
         state.memory = (lags, steps) if steps else (0, 0)
-        if state.agent and age(old := state.agent.algorithm) > recipe(type(old)).lifespan:
+        if state.agent and is_old(state.agent.algorithm):
             state.agent = None
 
     def _refit(
@@ -233,11 +234,10 @@ class Loop:
         learning, agent = self.learning, state.agent
         memory = learning.remembers(model, state.memory[1] > 0)
         shape = agent and agent.scale and (type(agent.algorithm), agent.memory is not None)
-        gamma = learning.discount(length, model.terminates, age(agent.algorithm) if agent else 0)
         if agent is None or shape != (learning.kind(model, memory), memory):
+            gamma = learning.discount(length, model.terminates)
             state.agent = learning.agent(model, gamma, memory, self.work)
         else:
-            agent = agent.discounted(max(gamma, agent.gamma))
             state.agent = replace(agent, memory=agent.memory and Tracker(model))
         return state.agent
 

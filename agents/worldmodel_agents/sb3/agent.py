@@ -1,6 +1,6 @@
 """An SB3 algorithm that acts in the real spaces, on observations or on a model's latent state."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,16 +23,6 @@ class Agent(Adapted):
     """Follows the real episode, if the algorithm reads the model's latent state."""
     scale: RewardScale | None = None
     """Of the rewards that the algorithm learns from. None until it has trained."""
-
-    def discounted(self, gamma: float) -> Agent:
-        """This agent, whose algorithm goes on learning under another discount."""
-        buffers = (
-            getattr(self.algorithm, f"{kind}_buffer", None) for kind in ("replay", "rollout")
-        )
-        for part in (self.algorithm, *buffers):
-            if part is not None and hasattr(part, "gamma"):
-                part.gamma = gamma
-        return replace(self, gamma=gamma)
 
     @torch.no_grad()
     def values(self, seen: np.ndarray) -> np.ndarray:

@@ -126,9 +126,10 @@ def recipe(kind: type[BaseAlgorithm]) -> Recipe:
     return next(_RECIPES[base.__name__] for base in kind.__mro__ if base.__name__ in _RECIPES)
 
 
-def age(algorithm: BaseAlgorithm) -> float:
-    """The work that an algorithm has done."""
-    return algorithm.num_timesteps / recipe(type(algorithm)).steps
+def is_old(algorithm: BaseAlgorithm) -> bool:
+    """Whether it has outlived its recipe's `lifespan`."""
+    own = recipe(type(algorithm))
+    return algorithm.num_timesteps > own.lifespan * own.steps
 
 
 def build(

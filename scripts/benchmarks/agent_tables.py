@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import median
 
 import agent_baselines
-from agent_cases import ABLATED, ABLATIONS, LOGS, PENDULUM, SMALL
+from agent_cases import ABLATED, ABLATIONS, LOGS, PENDULUM, SMALL, TRIALS, TRIED
 from control_tasks import ROBOTS, TASKS, Task
 from figures import DOCS, Results, write_table
 from matplotlib.figure import Figure
@@ -91,15 +91,22 @@ def twice() -> Iterator[Row]:
             yield [title(task), *(f"{median(each):,.1f}" for each in pair)]
 
 
-def ablations() -> Iterator[Row]:
-    def cell(name: str) -> str:
-        found = finals(name, 3)
-        return f"{median(found):,.1f}; {min(found):,.1f}" if found else "not run"
+def median_and_worst(name: str) -> str:
+    found = finals(name, 3)
+    return f"{median(found):,.1f}; {min(found):,.1f}" if found else "not run"
 
+
+def ablations() -> Iterator[Row]:
     yield ["", *ABLATED]
-    yield ["The defaults", *(cell(f"task: {name}") for name in ABLATED)]
+    yield ["The defaults", *(median_and_worst(f"task: {name}") for name in ABLATED)]
     for label in ABLATIONS:
-        yield [label, *(cell(f"ablation: {name}: {label}") for name in ABLATED)]
+        yield [label, *(median_and_worst(f"ablation: {name}: {label}") for name in ABLATED)]
+
+
+def trials() -> Iterator[Row]:
+    yield ["", *TRIED]
+    for label in TRIALS:
+        yield [label, *(median_and_worst(f"trial: {name}: {label}") for name in TRIED)]
 
 
 def offline() -> Iterator[Row]:
@@ -140,6 +147,7 @@ def main() -> None:
         "robots": robots(),
         "twice": twice(),
         "ablations": ablations(),
+        "trials": trials(),
         "offline": offline(),
     }
     for name, (head, *rows) in tables.items():

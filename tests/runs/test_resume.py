@@ -3,7 +3,6 @@ import pickle
 import random
 import shutil
 import signal
-from dataclasses import replace
 from importlib.metadata import version
 
 import cloudpickle
@@ -17,7 +16,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import worldmodel as wm
 import worldmodel_agents as wa
 from run_tasks import TINY, Plant, train, unplug
-from worldmodel_agents.sb3.algorithms import _RECIPES
 
 
 @pytest.fixture(autouse=True)
@@ -80,21 +78,6 @@ def test_a_young_policys_long_episode_is_left_also_in_a_resumed_run(at, tmp_path
     assert train(Plant(), None, explore=0).rollouts.lengths.tolist() == [10, 10, 10, 10, 8]
     late = train(TimeLimit(Plant(), 10), None, explore=0, real_steps=128, rounds=8)
     assert late.rollouts.lengths.tolist() == [10, 6] * 6 + [10, 10, 10, 2]
-
-
-@pytest.mark.parametrize("at", [26, 33])
-def test_an_old_agent_begins_afresh_also_in_a_resumed_run(at, tmp_path, monkeypatch):
-    options = {"rounds": 6, "explore": 0}
-    assert train(Plant(), None, **options).metrics["rounds"][-1]["imagined_steps"] == 6 * 64
-    monkeypatch.setitem(_RECIPES, "LookaheadSAC", replace(_RECIPES["LookaheadSAC"], lifespan=0))
-    whole = train(Plant(), None, **options)
-    # The second round passes a quarter of the budget, and the fourth half of it.
-    ages = [each["imagined_steps"] // 64 for each in whole.metrics["rounds"]]
-    assert ages == [1, 1, 2, 1, 2, 3]
-    stop(Plant(at), tmp_path, **options)
-    np.testing.assert_equal(
-        outcome(train(Plant(), tmp_path, resume=True, **options)), outcome(whole)
-    )
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,6 @@ from worldmodel_agents.policy.learner import learn, reach
 from worldmodel_agents.policy.model_error import model_error
 from worldmodel_agents.policy.replay import rescale_replay
 from worldmodel_agents.sb3.agent import Agent
-from worldmodel_agents.sb3.algorithms import is_old
 from worldmodel_agents.sb3.isolation import isolated
 from worldmodel_agents.sb3.value_iteration import ValueIteration
 from worldmodel_agents.scaling import RewardScale, standardise
@@ -205,7 +204,6 @@ class Loop:
 
         Scales and a linear start from half the data make a worse model for good. Only a model
         whose latent state the policy has learned to read is kept, if its core can carry the memory.
-        An old agent begins afresh too.
         """
         lags, steps, _ = choose_memory(rollouts)
         if rollouts.frames is not None:  # no frame shows a speed
@@ -214,8 +212,6 @@ class Loop:
         if not read or (steps > lags and state.memory[1] <= state.memory[0]):
             state.model = None
         state.memory = (lags, steps) if steps else (0, 0)
-        if state.agent and is_old(state.agent.algorithm):
-            state.agent = None
 
     def _refit(
         self, state: RunState, rollouts: Rollouts, updates: int, rng: np.random.Generator

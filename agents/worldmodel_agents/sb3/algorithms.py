@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,9 +47,6 @@ class Recipe:
     draws: bool = False
     """Whether imagined steps are drawn even where the system has no noise. That keeps a look-ahead
     from relying on what the model is unsure of, such as a foot's contact."""
-    lifespan: float = math.inf
-    """An agent that has done more work than this begins afresh when the data has doubled. It keeps
-    habits from the poor models that it first met (the primacy bias; Nikishin et al., 2022)."""
 
 
 def _falling(rate: float) -> LinearSchedule:
@@ -85,7 +81,7 @@ _ON_POLICY = {
 }
 # By class name, since sb3-contrib need not be installed.
 _RECIPES = {
-    "LookaheadSAC": Recipe(96, 96, _SOFT | {"ent_coef": "auto_0.05"}, draws=True, lifespan=2000),
+    "LookaheadSAC": Recipe(96, 96, _SOFT | {"ent_coef": "auto_0.05"}, draws=True),
     "SAC": Recipe(64, 160, _SOFT),
     "TQC": Recipe(64, 160, _SOFT | {"top_quantiles_to_drop_per_net": 1}, {"n_quantiles": 11}),
     "CrossQ": Recipe(64, 200, _SOFT | {"learning_rate": _falling(2e-3)}),
@@ -124,12 +120,6 @@ def choose(algo: Algo, adapter: Adapter) -> type[BaseAlgorithm]:
 
 def recipe(kind: type[BaseAlgorithm]) -> Recipe:
     return next(_RECIPES[base.__name__] for base in kind.__mro__ if base.__name__ in _RECIPES)
-
-
-def is_old(algorithm: BaseAlgorithm) -> bool:
-    """Whether it has outlived its recipe's `lifespan`."""
-    own = recipe(type(algorithm))
-    return algorithm.num_timesteps > own.lifespan * own.steps
 
 
 def build(

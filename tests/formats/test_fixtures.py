@@ -38,12 +38,6 @@ def test_a_stored_model(version, core):
     check(predictions(model), path)
 
 
-def test_a_model_of_many_columns_keeps_its_wide_heads(tmp_path):
-    wm.load(path := FIXTURES / "v1" / "model-wide").save(tmp_path / "again")
-    for each in path, tmp_path / "again":
-        check(predictions(wm.load(each)), path)
-
-
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_stored_run_opens_without_unpickling(version, monkeypatch):
     with monkeypatch.context() as patch:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from worldmodel.cores import CoreSettings, RouterCore
 from worldmodel.data.spaces import NO_DISTURBANCES, Codec
 from worldmodel.model.counts import Counts
 from worldmodel.model.goals import Goals
-from worldmodel.model.network import MAX_LAGS, WIDTH, Architecture, Network
+from worldmodel.model.network import MAX_LAGS, Architecture, Network
 from worldmodel.model.preprocessor import Preprocessor, history_size
 from worldmodel.model.scales import Scales
 from worldmodel.model.starts import Starts
@@ -122,9 +122,6 @@ def _assemble(header: dict[str, Any], arrays: _Arrays, encoder: Encoder | None) 
     disturbances = Codec.from_json(header.get("disturbances", NO_DISTURBANCES.to_json()))
     core = CoreSettings.kinds[header["core"]["kind"]](**header["core"]["settings"])
     architecture = Architecture(**header["architecture"])
-    if (heads := arrays["network.outcome.second.weight"].shape[-1]) != WIDTH:
-        # Version 1 gave every layer the mean prediction's width, also where none was set.
-        architecture = replace(architecture, width=architecture.width or heads)
     require_count("episode_length", header["episode_length"], 1)
     if not isinstance(header["terminates"], bool) or not isinstance(header["table"], dict | None):
         raise TypeError("terminates or table has the wrong type")

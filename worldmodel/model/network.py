@@ -26,7 +26,6 @@ from worldmodel.model.preprocessor import Preprocessor, Sequences, history_size
 from worldmodel.model.trace import Trace, own_rows
 
 MAX_LAGS = 128
-WIDTH = 48
 _LIMIT_SLOPE = 100.0
 """The rise in the log-odds of a termination for each standard deviation past a limit."""
 _PIECE_ROWS = 512
@@ -40,7 +39,7 @@ class Architecture(Settings):
     members: Annotated[int, Field(ge=1, le=32)] = 3
     """The size of the ensemble."""
     width: Annotated[int, Field(ge=1, le=2048)] | None = None
-    """The hidden layers' width. None takes 48, and for many columns more in the mean prediction."""
+    """The hidden width of the encoder and the heads. None takes 48, or more for many columns."""
     components: Annotated[int, Field(ge=1, le=64)] | None = None
     """The Gaussians in the next observation's density. None takes 6, or fewer for many columns."""
     lags: Annotated[int, Field(ge=0, le=MAX_LAGS)] | None = None
@@ -135,8 +134,7 @@ class Network(nn.Module):
         self.size, actions = len(scales.centre), len(scales.action_centre)
         self.action_size = actions
         self.feedback = architecture.feedback
-        width = architecture.width or min(max(16 * round((self.size + actions) / 4), WIDTH), 128)
-        heads = architecture.width or WIDTH
+        width = architecture.width or min(max(16 * round((self.size + actions) / 4), 48), 128)
         features = history_size(self.size, actions, preprocessor.lags) + actions
         self.width, self.features = width, features
         self.encoder = Affine(members, features, width, generator)
@@ -154,9 +152,9 @@ class Network(nn.Module):
             latent, components, state = self.core.width, 1, len(self.core.start_limits)
             self.hidden = Affine(members, features + width, state, generator, gain=0.1)
         sizes = features, latent, self.size
-        self.density = DensityHead(members, sizes, heads, components, generator)
+        self.density = DensityHead(members, sizes, width, components, generator)
         read = features + self.core.width + 2 * self.size
-        self.outcome = OutcomeHead(members, read, heads, generator)
+        self.outcome = OutcomeHead(members, read, width, generator)
 
         self.register_buffer("linear", torch.zeros(members, features + 1, self.size))
         self.register_buffer("whitening", torch.eye(features))

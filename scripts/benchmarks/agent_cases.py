@@ -28,7 +28,7 @@ class Case:
         """No default was chosen on this seed or the next four, unless the case is a trial."""
         if self.group == "trial":
             return 100
-        return 40 if self.task.name in ROBOTS else 20
+        return 50 if self.task.name in ROBOTS else 20
 
     @property
     def name(self) -> str:

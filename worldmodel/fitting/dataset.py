@@ -77,6 +77,10 @@ class Dataset:
         lengths = np.sort(self.rollouts.lengths)
         return int(lengths[np.searchsorted(np.cumsum(lengths), self.steps / 2)])
 
+    def row(self, steps: np.ndarray) -> np.ndarray:
+        """The row of the observation ahead of each step."""
+        return steps + self.rollouts.episode_of(steps)
+
     def age(self, steps: np.ndarray) -> np.ndarray:
         """How many steps of its episode come before each step."""
         return steps - self.starts[self.rollouts.episode_of(steps)]
@@ -90,7 +94,7 @@ class Dataset:
         """`(*steps.shape, D)`: the columns measured after each step, or at `both` its ends."""
         if self.missing is None:
             return np.ones((*steps.shape, self.observations.shape[1]), bool)
-        rows = steps + self.rollouts.episode_of(steps)
+        rows = self.row(steps)
         return ~(self.missing[rows + 1] | (self.missing[rows] & both))
 
     def mask(

@@ -77,7 +77,7 @@ def _bridge(dataset: Dataset, rows: Rows, lags: int, rng: np.random.Generator) -
     features[:, (size + sparse[:, None] + block * np.arange(lags)).ravel()] = 0
     after, breaks = (
         dataset.measured(steps),
-        np.diff(steps + dataset.rollouts.episode_of(steps), prepend=-2) != 1,
+        np.diff(dataset.row(steps), prepend=-2) != 1,
     )
     for column in sparse:
         read = after[:, column]

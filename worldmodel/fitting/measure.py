@@ -65,7 +65,7 @@ def _typical_change(dataset: Dataset) -> np.ndarray:
     squares, peak = np.zeros((2, observations.shape[1]))
     for own in _chunks(dataset.steps, observations.shape[1]):
         steps = np.arange(own.start, own.stop)
-        rows = steps + dataset.rollouts.episode_of(steps)
+        rows = dataset.row(steps)
         change = observations[rows + 1].astype(np.float64) - observations[rows]
         squares += np.square(change).sum(0)
         peak = np.maximum(peak, np.abs(change).max(0))

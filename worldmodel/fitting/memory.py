@@ -228,10 +228,7 @@ def _echoes(
     def past(steps: np.ndarray, lag: int) -> np.ndarray:
         age = dataset.age(steps)
         at, before = (steps - np.minimum(back, age) for back in (lag, lag + 1))
-        seen, inputs = (
-            data.flat_observations[at + dataset.rollouts.episode_of(at), :size],
-            data.flat_inputs[at],
-        )
+        seen, inputs = data.flat_observations[dataset.row(at), :size], data.flat_inputs[at]
         values = np.hstack([seen, inputs, inputs - data.flat_inputs[before]]) - centre
         return values.astype(np.float32, copy=False) * (age >= lag)[:, None]
 

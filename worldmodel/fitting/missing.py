@@ -40,6 +40,6 @@ def impute(network: Network, preprocessor: Preprocessor, dataset: Dataset) -> No
         predicted = scales.denormalise(torch.stack(path, 1).numpy(force=True))
         kept = valid & (offset >= 0) & (offset < length)
         unknown = ~measured & np.isfinite(predicted)
-        rows = steps[kept] + dataset.rollouts.episode_of(steps[kept]) + 1
+        rows = dataset.row(steps[kept]) + 1
         filled[rows] = np.where(unknown, predicted, observations[:, 1:])[kept]
     dataset.fill(filled)

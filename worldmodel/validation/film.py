@@ -53,7 +53,7 @@ def measure_film(
     path = np.concatenate([context[:, -1:], Forecast(model, context, actions).expected], 1)
     imagined = codec.drawn(path[:, steps, codec.raw.size :])
     first = windows.steps[:, :1]
-    real = frames[first + dataset.rollouts.episode_of(first) + steps]
+    real = frames[dataset.row(first) + steps]
 
     background = np.median(frames[:: 1 + len(frames) // 200], 0).astype(np.float32)
     ours, still = (

@@ -93,8 +93,7 @@ class Loop:
             rollouts, state.model.observation_codec if state.model else None, learning.encoder
         )
         before, after = (share_left(steps, self.ends[-1]) for steps in (known, rollouts.steps))
-        done, work = self.work * (1 - before), self.work * (before - after)
-        length = self.episode_length()
+        work, length = self.work * (before - after), self.episode_length()
 
         with isolated(seeds[1]):
             if state.model is not None:
@@ -107,7 +106,7 @@ class Loop:
             if agent.scale or last or not self._explores(rollouts, model):
                 cautious = _cautious(learning, agent, rollouts)
                 # A new policy makes up for the rounds that it missed.
-                missed = 0 if agent.scale else min(done, _CATCH_UP)
+                missed = 0 if agent.scale else min(self.work * (1 - before), _CATCH_UP)
                 remaining = before if agent.scale else 1, after
                 steps = learning.steps(agent, work + missed)
                 state.agent = agent = _rescaled(agent, model, rollouts)
@@ -226,7 +225,7 @@ class Loop:
         return state.model
 
     def _agent(self, state: RunState, model: WorldModel, length: int) -> Agent:
-        """The agent, now on this model. A new need for memory starts it anew."""
+        """The agent so far, now on this model. It begins afresh if its need for memory changes."""
         learning, agent = self.learning, state.agent
         memory = learning.remembers(model, state.memory[1] > 0)
         shape = agent and agent.scale and (type(agent.algorithm), agent.memory is not None)

@@ -6,13 +6,14 @@ CPU allowance is spent. On the robots it gets our budget, and one evaluation at 
 
 import re
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 import tyro
+from agent_cases import ROBOT_BUDGETS, Case, at
 from control_tasks import HIDDEN, ROBOTS, TASKS, Task, score
 from figures import Results
 from sb3_contrib import CrossQ
@@ -125,11 +126,11 @@ def main(only: str = "", seeds: int = 3, seconds: float = 3600) -> None:
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
     results = Results("agent_baselines", SOURCES)
-    tasks = TASKS | {f"more: {ROBOTS[0]}": replace(TASKS[ROBOTS[0]], target=25_000)}
+    tasks = [*TASKS.values(), *(at(name, ROBOT_BUDGETS[-1]) for name in ROBOTS)]
     for seed in range(seeds):
-        for name, task in tasks.items():
+        for task in tasks:
             for kind in (tuned, crossq) if task.name in ROBOTS else (tuned,):
-                if re.search(only, key := f"{name}: {kind.__name__}: {seed}"):
+                if re.search(only, key := f"{Case(task, kind.__name__).name}: {seed}"):
                     results.get(key, measure, task, kind(task), seed, seconds)
 
 

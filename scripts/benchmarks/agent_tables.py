@@ -3,29 +3,29 @@
 import math
 from collections.abc import Iterator
 from statistics import median
+from typing import Any
 
-import agent_baselines
-from agent_cases import ABLATED, ABLATIONS, LOGS, PENDULUM, SMALL, TRIALS, TRIED
+from agent_cases import ABLATIONS, DEFAULTS, LOGS, OFFLINE, ROBOT_BUDGETS, SMALL, Case, at
 from control_tasks import ROBOTS, TASKS, Task
-from figures import DOCS, Results, write_table
+from figures import DOCS, stored, write_table
 from matplotlib.figure import Figure
 
-import agents
 from worldmodel.reports import COLOURS, GREY, INK
 
 type Curve = list[list[float]]
 type Row = list[str]
 
-MEASURED = (
-    Results("agents", agents.SOURCES).values
-    | Results("agent_baselines", agent_baselines.SOURCES).values
-)
+MEASURED = stored("agents") | stored("agent_baselines")
 OUTCOME = ["Seeds solved", "Median return", "Worst", "CPU seconds"]
 
 
-def curves(name: str) -> list[Curve]:
+def runs_of(case: Case) -> list[dict[str, Any]]:
+    return [run for key, run in MEASURED.items() if key.rpartition(": ")[0] == case.name]
+
+
+def curves(case: Case) -> list[Curve]:
     """Each seed's real steps, CPU seconds and returns."""
-    return [run["curve"] for key, run in MEASURED.items() if key.rpartition(": ")[0] == name]
+    return [run["curve"] for run in runs_of(case)]
 
 
 def title(task: Task) -> str:
@@ -50,8 +50,8 @@ def first_solved(task: Task, runs: list[Curve]) -> str:
 def tasks() -> Iterator[Row]:
     yield ["Task", "Real steps", "Solved at", *OUTCOME, "First solved", "Tuned SB3"]
     for task in TASKS.values():
-        if task.name not in ROBOTS and (runs := curves(f"task: {task.name}")):
-            theirs = first_solved(task, curves(f"{task.name}: tuned"))
+        if task.name not in ROBOTS and (runs := curves(Case(task))):
+            theirs = first_solved(task, curves(Case(task, "tuned")))
             yield [
                 title(task),
                 f"{task.target:,}",
@@ -72,63 +72,55 @@ def robots() -> Iterator[Row]:
         return f"{returns:,.0f} in {seconds:.0f} s ({len(runs)})"
 
     yield ["Task", "Real steps", "worldmodel", "Tuned SAC", "CrossQ"]
-    for steps, ours, theirs in ("10,000", "task: ", ""), ("25,000", "more: ", "more: "):
+    for budget in ROBOT_BUDGETS:
         for name in ROBOTS:
-            keys = ours + name, f"{theirs}{name}: tuned", f"{theirs}{name}: crossq"
-            if curves(keys[0]):
-                yield [name, steps, *(cell(curves(key)) for key in keys)]
+            cases = (Case(at(name, budget), label) for label in (DEFAULTS, "tuned", "crossq"))
+            yield [name, f"{budget:,}", *(cell(curves(case)) for case in cases)]
 
 
-def finals(name: str, seeds: int = 5) -> list[float]:
-    return [curve[-1][2] for curve in curves(name)[:seeds]]
+def finals(case: Case, seeds: int = 5) -> list[float]:
+    return [curve[-1][2] for curve in curves(case)[:seeds]]
 
 
 def twice() -> Iterator[Row]:
     yield ["Task", "At the budget", "At twice the budget"]
     for task in SMALL:
-        if doubled := finals(f"twice: {task.name}"):
-            pair = finals(f"task: {task.name}", len(doubled)), doubled
+        if doubled := finals(Case(at(task.name, 2 * task.target))):
+            pair = finals(Case(task), len(doubled)), doubled
             yield [title(task), *(f"{median(each):,.1f}" for each in pair)]
 
 
-def median_and_worst(name: str) -> str:
-    found = finals(name, 3)
+def median_and_worst(case: Case) -> str:
+    found = finals(case, 3)
     return f"{median(found):,.1f}; {min(found):,.1f}" if found else "not run"
 
 
-def ablations() -> Iterator[Row]:
-    yield ["", *ABLATED]
-    yield ["The defaults", *(median_and_worst(f"task: {name}") for name in ABLATED)]
-    for label in ABLATIONS:
-        yield [label, *(median_and_worst(f"ablation: {name}: {label}") for name in ABLATED)]
-
-
-def trials() -> Iterator[Row]:
-    yield ["", *TRIED]
-    for label in TRIALS:
-        yield [label, *(median_and_worst(f"trial: {name}: {label}") for name in TRIED)]
+def ablation(tasks: list[Task], labels: list[str]) -> Iterator[Row]:
+    yield ["", *(task.name for task in tasks)]
+    for label in labels:
+        yield [label, *(median_and_worst(Case(task, label)) for task in tasks)]
 
 
 def offline() -> Iterator[Row]:
     yield ["Log", "Its return", "The policy's", "Imagined", "CPU seconds"]
     for log in LOGS:
-        runs = [run for key, run in MEASURED.items() if f"{PENDULUM.name}: {log}:" in key]
+        runs = runs_of(Case(OFFLINE, log))
         rows = [(r["logged"], r["curve"][0][2], r["imagined"], r["curve"][0][1]) for r in runs]
         yield [log, *(f"{median(column):,.0f}" for column in zip(*rows, strict=True))]
 
 
 def picture() -> Figure:
-    shown = [task for task in TASKS.values() if curves(f"task: {task.name}")]
+    shown = [task for task in TASKS.values() if curves(Case(task))]
     figure = Figure(figsize=(13, 2.4 * math.ceil(len(shown) / 5)), layout="constrained")
     legend = {}
     for place, task in enumerate(shown, 1):
         axes = figure.add_subplot(math.ceil(len(shown) / 5), 5, place)
         for key, label, colour in (
-            (f"task: {task.name}", "worldmodel", COLOURS[0]),
-            (f"{task.name}: tuned", "Tuned SB3", COLOURS[1]),
-            (f"{task.name}: crossq", "CrossQ", GREY),
+            (DEFAULTS, "worldmodel", COLOURS[0]),
+            ("tuned", "Tuned SB3", COLOURS[1]),
+            ("crossq", "CrossQ", GREY),
         ):
-            for curve in curves(key):
+            for curve in curves(Case(task, key)):
                 steps, _, returns = zip(*curve, strict=True)
                 legend[label] = axes.plot(steps, returns, ".-", color=colour, lw=1)[0]
         legend["Solved"] = axes.axhline(task.solved, color=INK, ls=":", lw=1)
@@ -146,9 +138,8 @@ def main() -> None:
         "tasks": tasks(),
         "robots": robots(),
         "twice": twice(),
-        "ablations": ablations(),
-        "trials": trials(),
         "offline": offline(),
+        **{name: ablation(*compared) for name, compared in ABLATIONS.items()},
     }
     for name, (head, *rows) in tables.items():
         write_table(name, head, rows)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch._dynamo  # torch's optimisers import it, which would count against the first run
 import tyro
-from agent_cases import CASES, Case
+from agent_cases import CASES, CHANGES, FIRST_SEED, LOGS, Case
 from control_tasks import score
 from figures import Results
 
@@ -38,9 +38,9 @@ def online(case: Case, seed: int) -> dict[str, Any]:
             curve.append([steps, round(spent, 1), score(agent, envs)])
         started = time.process_time() - spent
 
-    settings: dict[str, Any] = case.settings | {"eval_episodes": 0, "on_round": watch}
+    settings: dict[str, Any] = CHANGES[case.label] | {"eval_episodes": 0, "on_round": watch}
     with ExitStack() as stack:
-        for name, value in case.constants.items():
+        for name, value in settings.pop("patch", {}).items():
             stack.enter_context(patch(name, value))
         wa.train(case.task.make, budget, seed, progress=False, **settings)
     return {"curve": curve}
@@ -53,9 +53,9 @@ def offline(case: Case, seed: int) -> dict[str, Any]:
         "braking": lambda observation: rng.normal(-0.3 * observation[2:], 0.5),
         "timid": lambda observation: rng.normal(-0.5 * observation[2:], 0.1),
     }
-    log = wm.collect(case.task.name, case.task.target, poor[str(case.log)], seed)
+    log = wm.collect(case.task.name, case.task.target, poor[case.label], seed)
     started = time.process_time()
-    run = wa.train_offline(log, seed=seed, progress=False, **case.settings)
+    run = wa.train_offline(log, seed=seed, progress=False)
     seconds, real = round(time.process_time() - started, 1), wa.evaluate(run, case.task.name)
     return {
         "curve": [[log.steps, seconds, round(real.mean, 2)]],
@@ -68,15 +68,16 @@ def main(only: str = "", seeds: int = 5) -> None:
     """Measure the runs that the result file lacks, seed by seed.
 
     Args:
-        only: Measure just the runs whose name matches this pattern, such as "task: Reacher".
+        only: Measure just the runs whose name matches this pattern, such as "Hopper-v5: 10000".
         seeds: The most seeds of any case.
     """
     torch.set_num_threads(1)
-    results, kinds = Results("agents", SOURCES), {"offline": offline}
+    results = Results("agents", SOURCES)
     for seed in range(seeds):
         for case in CASES:
             if seed < case.seeds and re.search(only, key := f"{case.name}: {seed}"):
-                results.get(key, kinds.get(case.group, online), case, case.first_seed + seed)
+                measure = offline if case.label in LOGS else online
+                results.get(key, measure, case, FIRST_SEED + seed)
 
 
 if __name__ == "__main__":

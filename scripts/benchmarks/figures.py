@@ -17,26 +17,36 @@ _EVERYTHING = ("worldmodel", "agents", "envs", "scripts")
 class Results:
     """Measurements by key, in `docs/results/<name>.json`, with a hash of the code that took them.
 
-    A benchmark that was stopped goes on from the stored ones. Those of other code are dropped.
+    A benchmark that was stopped goes on from the stored ones, and several processes can share one
+    out. Those of other code are dropped.
 
     Args:
         sources: The files and folders that the figures depend on. By default all of the source.
     """
 
     def __init__(self, name: str, sources: Sequence[str] = _EVERYTHING) -> None:
-        self.file, self.code = RESULTS / f"{name}.json", _digest(sources)
-        stored = json.loads(self.file.read_bytes()) if self.file.exists() else {}
-        self.values: dict[str, Any] = stored if stored.pop("code", None) == self.code else {}
+        self.name, self.code = name, _digest(sources)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        found = stored(self.name)
+        return found if found.pop("code", None) == self.code else {}
 
     def get(self, key: str, measure: Callable[..., Any], *arguments: Any) -> Any:
         """The figure under `key`. If this code has not taken it yet, `measure(*arguments)` does."""
         if key not in self.values:
-            self.values[key] = measure(*arguments)
-            print(key, self.values[key], flush=True)
-            entries = [("code", self.code), *sorted(self.values.items())]
+            value = measure(*arguments)
+            print(key, value, flush=True)
+            entries = [("code", self.code), *sorted((self.values | {key: value}).items())]
             rows = (f" {json.dumps(k)}: {json.dumps(v)}" for k, v in entries)
-            self.file.write_text("{\n" + ",\n".join(rows) + "\n}\n")
+            (RESULTS / f"{self.name}.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
         return self.values[key]
+
+
+def stored(name: str) -> dict[str, Any]:
+    """A result file's measurements, and under `code` the hash of what took them."""
+    file = RESULTS / f"{name}.json"
+    return json.loads(file.read_bytes()) if file.exists() else {}
 
 
 def _digest(sources: Sequence[str]) -> str:

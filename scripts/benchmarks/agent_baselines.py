@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
-from agent_cases import ROBOT_BUDGETS, Case, at
+from agent_cases import LONG_RUNS, Case
 from control_tasks import HIDDEN, ROBOTS, TASKS, Task, score
 from figures import Results
 from sb3_contrib import CrossQ
@@ -126,9 +126,8 @@ def main(only: str = "", seeds: int = 3, seconds: float = 3600) -> None:
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
     results = Results("agent_baselines", SOURCES)
-    tasks = [*TASKS.values(), *(at(name, ROBOT_BUDGETS[-1]) for name in ROBOTS)]
     for seed in range(seeds):
-        for task in tasks:
+        for task in (*TASKS.values(), *LONG_RUNS):
             for kind in (tuned, crossq) if task.name in ROBOTS else (tuned,):
                 if re.search(only, key := f"{Case(task, kind.__name__).name}: {seed}"):
                     results.get(key, measure, task, kind(task), seed, seconds)

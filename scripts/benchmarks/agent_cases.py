@@ -41,6 +41,7 @@ def at(name: str, budget: int) -> Task:
 
 SMALL = [task for task in TASKS.values() if task.target < 10_000]
 ROBOT_BUDGETS = 10_000, 25_000
+LONG_RUNS = [at(name, ROBOT_BUDGETS[-1]) for name in ROBOTS]
 OFFLINE = at("Pendulum-v1", 10_000)
 ABLATIONS = {
     "ablations": (
@@ -55,7 +56,7 @@ ABLATIONS = {
 """Each table's tasks and changes."""
 CASES = [
     *(Case(task, seeds=5 if task in SMALL else 3) for task in TASKS.values()),
-    *(Case(at(name, budget)) for name in ROBOTS for budget in ROBOT_BUDGETS),
+    *(Case(task) for task in LONG_RUNS),
     *(Case(at(task.name, 2 * task.target)) for task in SMALL),
     *(Case(OFFLINE, log) for log in LOGS),
     *(Case(t, label) for tasks, labels in ABLATIONS.values() for t in tasks for label in labels),

@@ -1,13 +1,12 @@
 """The control tasks that the agents' benchmarks share, and how a policy is scored on them."""
 
-import json
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from figures import RESULTS
+from figures import stored
 
 from worldmodel_envs import ENV_IDS
 
@@ -41,7 +40,7 @@ class Task:
 
 def part_way(env_id: str, share: float) -> float:
     """The return that lies `share` of the way from random to converged model-free SAC."""
-    reference = json.loads((RESULTS / "model_free.json").read_text())[env_id]
+    reference = stored("model_free")[env_id]
     return round(reference["random"] + share * (reference["model_free"] - reference["random"]), 1)
 
 

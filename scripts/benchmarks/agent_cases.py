@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from control_tasks import ROBOTS, TASKS, Task
+from control_tasks import ENDLESS_HOPPER, ROBOTS, TASKS, Task
 
 FIRST_SEED = 50
 """No default was chosen on this seed or the next four."""
@@ -49,7 +49,7 @@ ABLATIONS = {
         [label for label in CHANGES if label != "No early resets"],
     ),
     "early resets": (
-        [at(name, 5000) for name in (ROBOTS[0], ROBOTS[3], "LunarLander-v3, continuous")],
+        [Task(name, math.nan, 5000) for name in (ROBOTS[0], "Swimmer-v5", ENDLESS_HOPPER)],
         [DEFAULTS, "No early resets"],
     ),
 }

@@ -12,7 +12,9 @@ from worldmodel_envs import ENV_IDS
 
 EPISODES, FIRST_SEED = 20, 1000
 HIDDEN = "Pendulum-v1, velocity hidden"
+ENDLESS_HOPPER = "Hopper-v5, without termination"
 _VARIANTS: dict[str, dict[str, Any]] = {
+    ENDLESS_HOPPER: {"terminate_when_unhealthy": False},
     "LunarLander-v3, continuous": {"continuous": True},
     "Ant-v5, without contact forces": {"include_cfrc_ext_in_observation": False},
 }

@@ -80,6 +80,17 @@ def test_a_young_policys_long_episode_is_left_also_in_a_resumed_run(at, tmp_path
     assert late.rollouts.lengths.tolist() == [10, 6] * 6 + [10, 10, 10, 2]
 
 
+def test_episodes_that_can_terminate_stay_whole(monkeypatch):
+    class Falling(Plant):
+        def step(self, action):
+            observation, reward, _, ended, info = super().step(action)
+            return observation, reward, ended, False, info
+
+    monkeypatch.setattr("worldmodel_agents.policy.loop._SHORT_EPISODE", 5)
+    run = train(TimeLimit(Falling(), 20), None, explore=0)
+    assert run.rollouts.lengths.tolist() == [10, 10, 10, 10, 8]
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -140,12 +140,15 @@ class Loop:
     def longest_episode(self, state: RunState) -> float:
         """After how many steps the next round leaves a real episode for a new one.
 
-        A young policy gets stuck, as a robot does on its back, and the rest of a long episode then
-        teaches nothing. Exploring, and the end of the run, get whole episodes. So does
-        an environment with no time limit, whose resets may be dear.
+        A young policy gets stuck, as a robot does on its back, and if only a time limit ends the
+        episode, the rest teaches nothing. Where episodes terminate they stay whole, since the model
+        has to see how they end. So they do while exploring, at the end of the run, and with no time
+        limit, where resets may be dear.
         """
-        early = self.limit and self.collector.steps <= _SHORT_SHARE * self.ends[-1]
-        return _SHORT_EPISODE if early and state.agent and state.agent.scale else math.inf
+        endless = self.limit and state.model and not state.model.terminates
+        young = state.agent and state.agent.scale
+        early = self.collector.steps <= _SHORT_SHARE * self.ends[-1]
+        return _SHORT_EPISODE if endless and young and early else math.inf
 
     def episode_length(self) -> int:
         """The length of an imagined episode: where real ones were cut, or else the cap."""

@@ -4,6 +4,8 @@ A squared error enters as half its logarithm, which is a Gaussian likelihood wit
 variance. It weighs every column and every horizon by its relative error, whatever its units.
 """
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -84,6 +86,22 @@ def calibration(
     return least / moves.sum().clamp(min=1), widenings[index]
 
 
+class RunningLog:
+    """The logarithm's gradient, taken at a running mean of its argument.
+
+    The logarithm of a mean over a few rows counts most where the batch was easy. The usual case is
+    then fitted exactly and the rare one given up, so that a landing is paid like a crash.
+    """
+
+    def __init__(self) -> None:
+        self.level: Tensor | None = None
+
+    def __call__(self, value: Tensor) -> Tensor:
+        now = value.detach()
+        self.level = now if self.level is None else self.level.lerp(now, 0.05).nan_to_num(1, 1)
+        return value / self.level
+
+
 def outcome_loss(
     dynamics: Dynamics,
     trace: Trace,
@@ -92,11 +110,13 @@ def outcome_loss(
     terminal: Tensor | None,
     weights: Tensor,
     even: bool = False,
+    logs: Sequence[Callable[[Tensor], Tensor]] = (torch.log, torch.log),
 ) -> Tensor:
     """The error in `(N,)` normalised rewards and terminations. None leaves that part out.
 
     With `even`, the other terms count for less once they are below the final rewards' error. A
     core that has yet to learn what to remember gets only a faint gradient, which they would drown.
+    `logs` are taken of the final rewards' error and of the terminations'.
     """
     loss = weights.new_zeros(len(weights))
     if rewards is None and terminal is None:
@@ -107,7 +127,7 @@ def outcome_loss(
         # These steps are few, so they get a higher floor and, as a rule, less weight.
         ending = weights * terminal
         squares = weighted_mean((final - rewards).square(), ending)
-        loss = loss + (squares + 1e-3).log() / (2 if even else 8)
+        loss = loss + logs[0](squares + 1e-3) / (2 if even else 8)
         if even:
             floor = squares.detach() * ending.sum(-1) / weights.sum(-1).clamp(min=1e-12)
     if rewards is not None:
@@ -119,5 +139,5 @@ def outcome_loss(
         nats = F.binary_cross_entropy_with_logits(
             logits, terminal.expand_as(logits), reduction="none"
         )
-        loss = loss + (weighted_mean(nats, weights) + floor + 1e-5).log() / 2
+        loss = loss + logs[1](weighted_mean(nats, weights) + floor + 1e-5) / 2
     return loss

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from worldmodel.common.devices import Device, require_device
@@ -19,7 +20,7 @@ from worldmodel.fitting.dataset import Dataset
 from worldmodel.fitting.effort import resolve
 from worldmodel.fitting.fit import assemble
 from worldmodel.fitting.initial import begin
-from worldmodel.fitting.losses import density_loss, outcome_loss, weighted_mean
+from worldmodel.fitting.losses import RunningLog, density_loss, outcome_loss, weighted_mean
 from worldmodel.fitting.measure import measure_scales
 from worldmodel.fitting.memory import Memory
 from worldmodel.fitting.soap import Soap
@@ -41,7 +42,9 @@ _CATCH_UP = 100, 1000
 _STREAMS_PER_ROW = 4
 _STREAM_STEPS = 16
 _RECENT_STEPS, _RECENT_SHARE = 1000, 0.2
-_NOTABLE_ROWS = 8
+_NOTABLE_ROWS, _NOTABLE_POOL = 8, 64
+_LEAD_UP = 32
+"""The most steps that the core reads ahead of a notable one, and the updates that a pool serves."""
 _DENSITY_EVERY = 3
 
 
@@ -121,6 +124,7 @@ class OneStep:
 
     Each member draws its own rows, from streams that walk along the episodes and carry the core's
     state. The error is absolute and not squared, so that a few impacts don't take all the effort.
+    A few rows are notable steps, weighted to their true share, so one goal is still learned.
     """
 
     def __init__(
@@ -137,20 +141,29 @@ class OneStep:
         self.positions = self._anywhere((_STREAMS_PER_ROW, network.members, batch))
         self.ages = np.zeros_like(self.positions)
         self.carried: dict[int, Tensor] = {}
+        self.logs = RunningLog(), RunningLog()
 
     def loss(self, progress: float) -> Tensor:
         network, floats, dataset = self.network, self.preprocessor.floats, self.dataset
         network.core.adapt()
         stream, self.done = self.done % _STREAMS_PER_ROW, self.done + 1
+        dynamics = Dynamics(network)
         steps, ages, weights = self._rows(stream)
+        if len(self.notable):
+            front = np.s_[:, :_NOTABLE_ROWS]
+            steps[front], ages[front], led_up = self._notable_rows(dynamics, steps[front].shape)
+            weights[front] = len(self.notable) / dataset.steps * steps.shape[1] / _NOTABLE_ROWS
+        members = np.arange(len(steps))
+        weights = floats(weights * dataset.trains_on(steps)[members, members])
         sequences = dataset.windows(self.preprocessor, steps.ravel(), 1, ages.ravel()).sequences
         history, action, change = (part[:, 0].unflatten(0, steps.shape) for part in sequences)
 
-        dynamics = Dynamics(network)
         core = dynamics.start(history).core
         if stream in self.carried:
             cold = floats(ages == 0).view(*ages.shape, *[1] * (core.ndim - 2)) > 0
             core = core.where(cold, self.carried[stream])
+        if len(self.notable):
+            core = torch.cat([led_up, core[:, _NOTABLE_ROWS:]], 1)
         trace, after = dynamics.predict(State(history, core), action)
         self.carried[stream] = after.detach().nan_to_num(0, 0, 0)
 
@@ -160,7 +173,7 @@ class OneStep:
             (weighted_mean(sizes.mT, weights[:, None]) + 1e-7).log(), network.moves
         )
         outcomes = dataset.outcomes(self.preprocessor, steps)
-        loss = loss + outcome_loss(dynamics, trace, change, *outcomes, weights)
+        loss = loss + outcome_loss(dynamics, trace, change, *outcomes, weights, logs=self.logs)
         if self.done % _DENSITY_EVERY == 1:
             settled = Trace(*(part.detach() for part in trace))
             loss = loss + density_loss(dynamics, settled, change, weights)
@@ -169,11 +182,8 @@ class OneStep:
         inputs = dynamics.encode(trace.features)
         return loss.sum() + network.core.regulariser(inputs, core, surprising, self.generator)
 
-    def _rows(self, stream: int) -> tuple[np.ndarray, np.ndarray, Tensor]:
-        """The steps `(E, B)` of a stream, how long it has run, and their weights. It moves on.
-
-        A few rows are notable steps, weighted to their true share, so one goal is still learned.
-        """
+    def _rows(self, stream: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The steps `(E, B)` of a stream, how long it has run, and their weights. It moves on."""
         dataset, steps, ages = self.dataset, self.positions[stream].copy(), self.ages[stream].copy()
         jumps = self.rng.random(steps.shape) < 1 / _STREAM_STEPS
         jumps |= steps + 1 == dataset.steps
@@ -181,14 +191,26 @@ class OneStep:
         self.ages[stream] = np.where(
             jumps | (dataset.age(self.positions[stream]) == 0), 0, ages + 1
         )
-        weights = 1.0 - dataset.notable[steps]
-        if len(self.notable):
-            rows = np.s_[:, :_NOTABLE_ROWS]
-            steps[rows], ages[rows] = self.rng.choice(self.notable, steps[rows].shape), 0
-            weights[rows] = len(self.notable) / dataset.steps * steps.shape[1] / _NOTABLE_ROWS
-        members = np.arange(len(steps))
-        weights *= dataset.trains_on(steps)[members, members]
-        return steps, ages, self.preprocessor.floats(weights)
+        return steps, ages, 1.0 - dataset.notable[steps]
+
+    @torch.no_grad()
+    def _notable_rows(
+        self, dynamics: Dynamics, shape: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray, Tensor]:
+        """Notable steps, how many steps the core has read ahead of each, and its state.
+
+        The core is as warm as a stream's. If it were cold for these steps alone, the model would
+        learn that only a cold core sees a termination, and so imagine none.
+        """
+        if self.done % _LEAD_UP == 1:
+            steps = self.rng.choice(self.notable, _NOTABLE_POOL)
+            ages = self.rng.geometric(1 / _STREAM_STEPS, len(steps)) - 1
+            ages = np.minimum(ages, self.dataset.age(steps)).clip(max=_LEAD_UP)
+            windows = self.dataset.windows(self.preprocessor, steps - ages, _LEAD_UP, 0 * ages)
+            cores = torch.stack(dynamics.observe(windows.sequences)[2], 1)
+            self.pool = steps, ages, cores[:, ages, np.arange(len(steps))].nan_to_num(0, 0, 0)
+        (steps, ages, cores), picked = self.pool, self.rng.integers(_NOTABLE_POOL, size=shape)
+        return steps[picked], ages[picked], cores[np.arange(len(picked))[:, None], picked]
 
     def _anywhere(self, shape: tuple[int, ...]) -> np.ndarray:
         """Random steps, with more of the newest, which show where the policy now goes."""

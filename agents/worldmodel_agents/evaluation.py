@@ -19,7 +19,7 @@ from worldmodel_agents.control.tracking import Tracking
 from worldmodel_agents.control.tracking_env import TrackingSimulator
 from worldmodel_agents.episodes import episode_returns
 from worldmodel_agents.film import Film
-from worldmodel_agents.noise import is_noisy
+from worldmodel_agents.noise import sampling
 from worldmodel_agents.sb3.adapter import Adapted, Adapter, opened
 from worldmodel_agents.sb3.agent import Agent
 from worldmodel_agents.sb3.isolation import isolated
@@ -142,7 +142,7 @@ def evaluate_imagined(
     if max_steps is None and like is not None:
         longest = int(like.lengths.max())
         max_steps = max(longest, model.episode_length) if like.terminated.all() else longest
-    imagination = Imagination(max_steps, "reset", is_noisy(model), reward)
+    imagination = Imagination(max_steps, "reset", sampling(model), reward)
     model = replace(model, starts=replace(model.starts, first=first))
     agent = getattr(policy, "agent", policy)
     if (

@@ -1,5 +1,7 @@
 """Whether imagined steps should be drawn, or follow the model's mean."""
 
+from typing import Literal
+
 import numpy as np
 import torch
 
@@ -8,6 +10,11 @@ from worldmodel import WorldModel
 _ROWS, _CONTEXT = 256, 4
 _NOISE = 0.05
 """A scatter below this share of a typical step is taken for the model's error."""
+
+
+def sampling(model: WorldModel) -> bool | Literal["terminations"]:
+    """Terminations are always drawn, or one that is unlikely at each step would never come."""
+    return is_noisy(model) or "terminations"
 
 
 @torch.no_grad()

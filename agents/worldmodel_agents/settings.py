@@ -28,7 +28,7 @@ from worldmodel.fitting import resolve
 from worldmodel.imagine import Constraints, Limits, Rates, RewardFunction, Tracker
 from worldmodel.model import Encoder, goal_columns, latent_space
 from worldmodel_agents.description import describe
-from worldmodel_agents.noise import is_noisy
+from worldmodel_agents.noise import sampling
 from worldmodel_agents.sb3 import algorithms
 from worldmodel_agents.sb3.adapter import Adapter
 from worldmodel_agents.sb3.agent import Agent
@@ -127,7 +127,7 @@ class Learning(Settings):
             agent.algorithm.n_envs,
             horizon=horizon,
             start="anywhere" if model.starts.usable.sum() > _FEW_STARTS else "both",
-            sample=algorithms.recipe(type(agent.algorithm)).draws or is_noisy(model),
+            sample=algorithms.recipe(type(agent.algorithm)).draws or sampling(model),
             latent=agent.memory is not None,
             reward=reward,
             penalty=self.penalty or 0,

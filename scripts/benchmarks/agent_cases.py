@@ -6,7 +6,7 @@ from typing import Any
 
 from control_tasks import ENDLESS_HOPPER, ROBOTS, TASKS, Task
 
-FIRST_SEED = 50
+FIRST_SEED = 60
 """No default was chosen on this seed or the next four."""
 DEFAULTS = "The defaults"
 CHANGES: dict[str, dict[str, Any]] = {

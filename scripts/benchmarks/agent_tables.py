@@ -86,7 +86,7 @@ def twice() -> Iterator[Row]:
     yield ["Task", "At the budget", "At twice the budget"]
     for task in SMALL:
         if doubled := finals(Case(at(task.name, 2 * task.target))):
-            pair = finals(Case(task)), doubled
+            pair = finals(Case(task), len(doubled)), doubled
             yield [title(task), *(f"{median(each):,.1f}" for each in pair)]
 
 

@@ -130,3 +130,39 @@ def test_only_a_noisy_system_is_sampled():
     rng = np.random.default_rng(0)
     noisy = Homing(push=lambda action: action[0] + rng.normal(0, 0.3))
     assert is_noisy(fitted(noisy)) and not is_noisy(fitted(Homing()))
+
+
+class Parking(Homing):
+    """Leaving on the right ends an episode at a loss. On the left one may end, and then pays."""
+
+    def step(self, action):
+        seen, reward, _, truncated, _ = super().step(action)
+        crashed, parked = self.x > 2, self.x < -2 and self.np_random.random() < 0.03
+        return seen, reward + 100 * (int(parked) - crashed), crashed or parked, truncated, {}
+
+
+@pytest.fixture(scope="module")
+def parking():
+    data, rng = wm.collect(Parking(length=30), 3000, seed=0), np.random.default_rng(0)
+    return OnlineFit(wm.Simplex(), {"updates": 300}, "cpu").update(data, 0, Memory(), rng)
+
+
+def test_a_rare_ending_keeps_its_chance_and_its_reward_however_long_the_history(parking):
+    for steps in (0, 12):
+        state = parking.observe(np.full((1, steps + 1, 1), -2.6), np.zeros((1, steps, 1)))
+        step = parking.rollout(state, np.zeros((1, 1, 1)))
+        chance = step.terminations.item()
+        assert 0.01 < chance < 0.08
+        assert step.rewards.item() == pytest.approx(-2.6 + 100 * chance, abs=40 * chance)
+
+
+def test_an_unlikely_termination_comes_in_time_if_it_is_drawn(parking):
+    def ended(sample):
+        envs = wm.ImaginedVectorEnv(parking, 200, sample=sample, horizon=50)
+        envs.reset(seed=0, options={"start": np.float32([-2.6])})
+        steps = [envs.step(np.zeros((200, 1), np.float32)) for _ in range(10)]
+        return np.any([step[2] for step in steps], 0), steps[0][0]
+
+    (drawn, seen), (thresholded, mean) = ended("terminations"), ended(False)
+    assert 0.1 < drawn.mean() < 0.6 and not thresholded.any()
+    assert set(seen.ravel()) == set(mean.ravel())

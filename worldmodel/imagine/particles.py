@@ -32,7 +32,7 @@ class Particles:
         self._network, self._device, self._settings = model.network, model.device, settings
         self._dynamics, self._members = model.dynamics(), model.network.members
         self.generator = torch.Generator(self._device)
-        source = self.generator if settings.sample else None
+        source = None if settings.sample in (False, "terminations") else self.generator
         self._own = model.propagation(self._dynamics, source, shared=None)
         self._pool, self._places = start_states(model, self._dynamics, settings.start)
         self._terminates = model.terminates

@@ -22,8 +22,8 @@ class Imagination(Settings):
     """Episodes are truncated after this many steps. None takes the data's episode length."""
     start: Start = "anywhere"
     """Episodes branch from any real state, begin where real episodes began, or half each."""
-    sample: bool = True
-    """Whether steps are drawn from the predicted distribution, or follow its mean."""
+    sample: bool | Literal["terminations"] = True
+    """Whether steps are drawn or follow the predicted mean. "terminations" draws those alone."""
     reward: RewardFunction | None = None
     """Replaces the learned reward."""
     penalty: NonNegative = 0.0

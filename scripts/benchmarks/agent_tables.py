@@ -66,10 +66,9 @@ def robots() -> Iterator[Row]:
     def cell(runs: list[Curve]) -> str:
         if not runs:
             return "not run"
-        _, seconds, returns = (
-            median(column) for column in zip(*(c[-1] for c in runs), strict=True)
-        )
-        return f"{returns:,.0f} in {seconds:.0f} s ({len(runs)})"
+        _, seconds, returns = zip(*(curve[-1] for curve in runs), strict=True)
+        spread = f" ({min(returns):,.0f} to {max(returns):,.0f})" if len(runs) > 1 else ""
+        return f"{median(returns):,.0f}{spread} in {median(seconds):.0f} s"
 
     yield ["Task", "Real steps", "worldmodel", "Tuned SAC", "CrossQ"]
     for budget in ROBOT_BUDGETS:
